@@ -17,7 +17,7 @@ from shardwright.pipelines import staging, status, summary
 from shardwright.pipelines.result import Result
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
-from shardwright.pipelines.steps import publishing, surveying
+from shardwright.pipelines.steps import describing, publishing
 from shardwright.transforms.failures import Failure
 from shardwright.transforms.stages import Handover
 
@@ -43,7 +43,7 @@ def begin(run: Run) -> Handover:
             return _recovered(run), []
         if status.published(run) or storage.stat(storage.join(run.staging, staging.ENDED)):
             return failed(_ran_before(run)), []
-        state, items = surveying.begin(run.with_all_sources())
+        state, items = describing.begin(run.with_all_sources())
         _open(run, state, items := list(items))
     except Exception as error:
         return _after_error(run, error), []

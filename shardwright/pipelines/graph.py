@@ -11,7 +11,7 @@ from shardwright.pipelines import attempts
 from shardwright.pipelines.receipts import Receipt
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
-from shardwright.pipelines.steps import converting, reordering, sharding, surveying
+from shardwright.pipelines.steps import converting, describing, reordering, sharding, surveying
 from shardwright.transforms.stages import Conclude, Stage, Start
 
 
@@ -68,7 +68,7 @@ def conversion(listed: beam.PCollection, run: Run) -> beam.PCollection:
 
     items = (
         listed
-        | stage("Describe", surveying.describe, surveying.after_describing)
+        | stage("Describe", describing.describe, surveying.after_describing)
         | stage("Discover", surveying.discover, converting.after_discovering)
     )
     current = _Pass(

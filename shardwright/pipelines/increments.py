@@ -50,7 +50,9 @@ def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
         before = known.get(unit.files[0].path)
         if before is None:
             new.append(unit)
-        elif list(unit.files) != before.files or any(map(storage.has_changed, before.referenced)):
+        elif not _are_same(unit.files, before.files) or any(
+            map(storage.has_changed, before.referenced)
+        ):
             stale[before.span] = unit.files[0].path
     paths = {unit.files[0].path for unit in listed}
     gone = {path: one for path, one in known.items() if path not in paths}
@@ -65,6 +67,14 @@ def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
         before = known.get(unit.files[0].path)
         if before is None or before.span in stale:
             yield unit
+
+
+def _is_unchanged(unit: Unit, before: Converted) -> bool:
+    return (
+        [file.path for file in unit.files] == [file.path for file in before.files]
+        and all(map(File.is_same, unit.files, before.files))
+        and not any(map(storage.has_changed, before.referenced))
+    )
 
 
 def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:

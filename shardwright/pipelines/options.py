@@ -1,5 +1,6 @@
 """Every option, declared once for the CLI, job files, Python and the Dataflow template."""
 
+import codecs
 import math
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -18,6 +19,7 @@ from shardwright.errors import UsageError, suggest
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 DEFAULT_SHARD_BYTES = 128 << 20
 MAX_SPLITS = 64
+_SOURCE_OPTIONS = {"header", "delimiter", "quoting", "null", "encoding", "boxes"}
 _IMAGE_OPTIONS = (
     "resize",
     "resize_mode",
@@ -91,8 +93,31 @@ def _numbers(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else str(value).split(",")
 
 
+def _delimiter(value: Any) -> Any:
+    sign = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value).lower(), value)
+    if not isinstance(sign, str) or len(sign) != 1 or not sign.isascii() or sign in '"\r\n':
+        raise ValueError(f"{value!r} is not one ASCII sign such as ';', or the word tab")
+    return sign
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(str(value))
+    except LookupError:
+        raise ValueError(f"{value!r} is not a text encoding such as cp1252 or utf-16") from None
+    return codecs.lookup(str(value)).name
+
+
+def _words(value: Any) -> Any:
+    return [str(word) for word in _names(value if isinstance(value, list | tuple) else str(value))]
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _lower(value: Any) -> Any:
-    text = value.strip().lower() if isinstance(value, str) else value
+    text = _folded(value)
     return None if text in ("none", "") else text
 
 
@@ -120,6 +145,21 @@ class Options(BaseModel):
     schema_: Any = option(None, "a whole or partial schema, in YAML", "FILE", alias="schema")
     format: Annotated[str | None, Lower] = option(None, "the kind of source, if in doubt", "NAME")
     columns: Names | None = option(None, "keep only these columns", "A,B", min_length=1)
+    header: Names | None = option(
+        None, "the columns' names, for CSV files that have no header", "A,B", min_length=1
+    )
+    delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = option(
+        None, "the sign between CSV cells (default: the one that the file shows)", "SIGN|tab"
+    )
+    quoting: Annotated[Literal["double", "backslash", "none"], BeforeValidator(_folded)] | None = (
+        option(None, "how a CSV cell writes a quote in its text", "double|backslash|none")
+    )
+    null: Annotated[tuple[str, ...], BeforeValidator(_words)] | None = option(
+        None, "the CSV cells that mean null, in any column", "NA,-"
+    )
+    encoding: Annotated[str, BeforeValidator(_encoding)] | None = option(
+        None, "the CSV files' text encoding (default: utf-8)", "NAME"
+    )
     float32: bool = option(False, "round float64 to float32, stored as float_list", meaning=True)
     sequence: bool = option(False, "write SequenceExamples: lists become steps", meaning=True)
     group_by: Names = option((), "make one sequence of the rows of each key", "COL", True)
@@ -154,6 +194,11 @@ class Options(BaseModel):
     image_folder: str | None = option(
         None, "where a table's picture paths start, seen from the table", "FOLDER"
     )
+    boxes: Annotated[Literal["upright", "stored"] | None, Lower] = option(
+        None,
+        "whether boxes were drawn on upright images or stored pixels",
+        "upright|stored",
+    )
     split: Annotated[dict[str, float | str], BeforeValidator(_splits)] | None = option(
         None,
         "shares, or ranges of --split-by such as train=..2024-01-01,test=2024-01-01..",
@@ -184,8 +229,8 @@ class Options(BaseModel):
     verify: bool = option(True, "re-parse every shard with TensorFlow before publishing (default)")
     overwrite: bool = option(False, "replace an existing data set")
     incremental: bool = option(False, "add what is new or changed to an existing data set")
-    on_missing: Annotated[Literal["keep", "drop"] | None, Lower] = option(
-        None, "what --incremental does with the records of deleted files", "keep|drop"
+    on_missing: Annotated[Literal["keep", "replace", "drop"] | None, Lower] = option(
+        None, "what --incremental does with the records of deleted files", "keep|replace|drop"
     )
     runner: str = option("direct", "direct (default), dask, dataflow or any Beam runner", "NAME")
     workers: int | None = option(None, "how many (default: one for each core)", "N", gt=0)
@@ -242,6 +287,11 @@ class Options(BaseModel):
     def image_settings(self) -> dict[str, Any]:
         """Those that were given, by the names of the options."""
         return self.model_dump(include=set(_IMAGE_OPTIONS), exclude_none=True)
+
+    @property
+    def source_settings(self) -> dict[str, Any]:
+        """Those that were given of the options that only some formats take."""
+        return self.model_dump(include=_SOURCE_OPTIONS, exclude_none=True)
 
     def budget(self, rows: int) -> int:
         """How many of so many rows may be rejected."""

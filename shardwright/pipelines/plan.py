@@ -11,7 +11,7 @@ from shardwright.pipelines import choosing, runners
 from shardwright.pipelines.jobs import is_paths, read_job
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.spooling import with_spooled
-from shardwright.pipelines.steps import surveying
+from shardwright.pipelines.steps import describing, surveying
 from shardwright.schemas.schema import Schema
 
 
@@ -40,9 +40,9 @@ def plan(source: Any = None, **options: Any) -> Plan:
         paths = job.source if is_paths(job.source) else ()
         run = Run(paths, scratch, job.options, job.declared)
         run = with_spooled(run, job.source, in_process=True)
-        state, chunks = surveying.begin(run)
+        state, chunks = describing.begin(run)
         surveying.merge_surveys(
-            run, state, list(pool.map(partial(surveying.describe, run), chunks))
+            run, state, list(pool.map(partial(describing.describe, run), chunks))
         )
         assert state.draft is not None
         items = surveying.discovery_items(run, state)

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.errors import UsageError, some
+from shardwright.pipelines.options import flag
 from shardwright.pipelines.run import Run
 from shardwright.records.spills import KEY
 from shardwright.schemas.features import Feature
@@ -68,4 +70,7 @@ def source_for(run: Run, format: str) -> Source:
     if options.columns:
         names = (*options.columns, *run.group_by, *options.order_by, *options.split_by)
         columns = tuple(dict.fromkeys(map(declared.column_of, names)))
-    return source_named(format)(declared, columns, run.scratch)
+    kind, settings = source_named(format), options.source_settings
+    if unused := [flag(name) for name in settings if name not in kind.takes]:
+        raise UsageError(f"{some(unused)} cannot be used with a source in {format} format.")
+    return kind(declared, columns, run.scratch, settings)

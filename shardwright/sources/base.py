@@ -122,12 +122,15 @@ class Source(ABC):
     shuffles_by_default: ClassVar[bool] = False
     one_row_a_unit: ClassVar[bool] = False
     """Then shuffling the listing shuffles the records."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """The options that it finds in `settings`. Giving it another format's is an error."""
 
     declared: Declared = field(default_factory=Declared)
     columns: tuple[str, ...] | None = None
     """The columns that the job will use; None for all."""
     scratch: str = ""
     """A folder that every worker can reach, and that is removed after the run."""
+    settings: dict[str, Any] = field(default_factory=dict)
     features: dict[str, Feature] = field(default_factory=dict)
     """While reading: the features that the columns will be checked against."""
 

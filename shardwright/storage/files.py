@@ -17,11 +17,24 @@ from shardwright.storage.paths import basename, is_remote, join, locate, parent
 
 
 class File(NamedTuple):
-    """A file as it was when seen; it counts as unchanged while all three are the same."""
+    """A file as it was when seen."""
 
     path: str
     size: int
     modified_ns: int
+    version: str = ""
+    """Changes whenever the content may have, even if size and time stay. Empty if unknown."""
+
+    def is_same(self, other: "File") -> bool:
+        """The one meaning of "unchanged". Lists from format 1 data sets hold no version."""
+        if self.version and other.version:
+            return (self.size, self.version) == (other.size, other.version)
+        return (self.size, self.modified_ns) == (other.size, other.modified_ns)
+
+
+def on_disk(path: str, found: os.stat_result) -> File:
+    # Tools can set a file's time, but not the time of its last change.
+    return File(path, found.st_size, found.st_mtime_ns, f"{found.st_mtime_ns}-{found.st_ctime_ns}")
 
 
 def stat(path: str) -> File | None:
@@ -34,12 +47,12 @@ def stat(path: str) -> File | None:
         found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return File(path, found.st_size, found.st_mtime_ns) if modes.S_ISREG(found.st_mode) else None
+    return on_disk(path, found) if modes.S_ISREG(found.st_mode) else None
 
 
 def has_changed(file: File) -> bool:
     """A file that was absent when seen has a size and time of zero."""
-    return (stat(file.path) or File(file.path, 0, 0)) != file
+    return not file.is_same(stat(file.path) or File(file.path, 0, 0))
 
 
 def is_folder(path: str) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from shardwright.storage.files import File, children, entries, is_folder, stat
+from shardwright.storage.files import File, children, entries, is_folder, on_disk, stat
 from shardwright.storage.paths import is_remote, join
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -33,8 +33,7 @@ def _walk_disk(folder: str, skip: Callable[[str], bool], above: tuple[str, ...])
         elif entry.is_dir():
             yield from _walk_disk(entry.path, skip, (*above, real))
         elif entry.is_file():
-            found = entry.stat()
-            yield File(entry.path, found.st_size, found.st_mtime_ns)
+            yield on_disk(entry.path, entry.stat())
 
 
 def _walk_store(folder: str, skip: Callable[[str], bool]) -> Iterator[File]:

@@ -58,7 +58,8 @@ def after_discovering(run: Run, state: State, results: list[dict[str, Feature]])
 
 def convert(run: Run, item: Item) -> Receipt:
     recipe, pieces = read_recipe(item.recipe), item.task.pieces
-    inputs = [pieces, run.declared.features, format_inputs(run, recipe, item.destination)]
+    inputs = [pieces, run.declared.features, run.options.source_settings]
+    inputs += format_inputs(run, recipe, item.destination)
     receipt = receipts.once(run, item.earlier, inputs, lambda: _convert(run, recipe, item))
     if receipt.reused:
         run.watcher.advance(receipt.read)

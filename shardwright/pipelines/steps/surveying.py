@@ -1,29 +1,25 @@
-"""Listing the source, describing its files, and deciding the schema and the tasks."""
+"""From what the files say of themselves to the schema and the tasks."""
 
-import itertools
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardwright import storage
 from shardwright.errors import SourceError, count, some
-from shardwright.pipelines import choosing, increments, pictures, staging
+from shardwright.pipelines import choosing, pictures
 from shardwright.pipelines.recipe import source_for
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
-from shardwright.sources import discovery, listing, registry, tasks
+from shardwright.sources import discovery, listing, tasks
 from shardwright.sources.detection.base import Detection
-from shardwright.sources.images.folders import is_among_classes
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
 
 Handover = tuple[State, Iterable[Any]]
 
-_SAMPLE_FILES = 2000
 _MOST_REMARKS = 12
 _FRAME_BYTES = 19
 _ENTRY_BYTES = 9
@@ -31,50 +27,6 @@ _ENTRY_BYTES = 9
 _PICTURE_BYTES = 1 << 10
 """The least that a picture costs, however small."""
 _FILE_BYTES = 16 << 10
-
-
-def begin(run: Run) -> Handover:
-    run.watcher.begin("Listing")
-    state = State(staging.read_base(run), run.output)
-    files = listing.list_files(run.sources)
-    sample = list(itertools.islice(files, _SAMPLE_FILES))
-    if not sample and not (run.options.incremental and state.base):
-        raise _no_records(run, "it holds no files")
-    state.format = run.options.format or (registry.detect(sample).name if sample else "parquet")
-    source, ignored = source_for(run, state.format), Counter[str]()
-    units = source.select(itertools.chain(sample, files), ignored)
-    if run.options.incremental and state.base:
-        units = increments.select(run, state, units)
-    first = list(itertools.islice(units, 1))
-    units, shuffle = itertools.chain(first, units), run.options.shuffle
-    if shuffle is None:
-        # A flat folder is not listed class by class.
-        shuffle = source.shuffles_by_default and any(map(is_among_classes, first))
-    if shuffle and source.one_row_a_unit and not run.group_by:
-        units = listing.shuffled(units, run.options.seed)
-    else:
-        state.shuffle_rows = shuffle
-    if source.one_row_a_unit:
-        units = itertools.islice(units, run.options.limit)
-    chunks = [run.stash(json.dumps(chunk).encode()) for chunk in listing.in_chunks(units)]
-    if ignored:
-        kinds = some(f"{files:,} {suffix}" for suffix, files in ignored.most_common())
-        state.notes.append(f"Left out {count(ignored.total(), 'file')} of other kinds: {kinds}.")
-    return state, [(state.format, chunk) for chunk in chunks]
-
-
-def describe(run: Run, item: tuple[str, str]) -> tuple[str, Survey]:
-    format, chunk = item
-    source, described, extents = source_for(run, format), [], []
-    for unit in map(listing.unit_from, json.loads(storage.read_bytes(chunk))):
-        run.watcher.advance(0)
-        found = source.describe(unit)
-        unit = unit if found.note is None else unit._replace(note=found.note)
-        described.append((unit.name, found))
-        readable = run.options.incremental and unit.files[0].size
-        fingerprint = increments.fingerprint(unit.files[0]) if readable else None
-        extents.append(Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint))
-    return run.stash(json.dumps(extents).encode()), Survey.of(described, run.declared)
 
 
 def merge_surveys(run: Run, state: State, results: list[tuple[str, Survey]]) -> None:
@@ -92,7 +44,7 @@ def merge_surveys(run: Run, state: State, results: list[tuple[str, Survey]]) -> 
         state.row_overhead = _FRAME_BYTES + sum(len(leaf.key) + _ENTRY_BYTES for leaf in layout)
     elif not state.kept_spans:
         files = sum(1 for _ in read_extents(state))
-        raise _no_records(run, f"its {count(files, 'file')} in {state.format} format hold no rows")
+        raise no_records(run, f"its {count(files, 'file')} in {state.format} format hold no rows")
 
 
 def _find_pictures(run: Run, state: State, draft: choosing.Draft) -> None:
@@ -191,7 +143,7 @@ def plan_tasks(run: Run, state: State) -> Iterator[Task]:
     return (task._replace(nbytes=task.nbytes * stored // load) for task in planned)
 
 
-def _no_records(run: Run, why: str) -> SourceError:
+def no_records(run: Run, why: str) -> SourceError:
     return SourceError(
         f"the source {some(run.sources)} has no records: {why}; nothing was published.\n"
         "Check the path, and the --format."
