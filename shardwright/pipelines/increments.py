@@ -50,9 +50,7 @@ def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
         before = known.get(unit.files[0].path)
         if before is None:
             new.append(unit)
-        elif not _are_same(unit.files, before.files) or any(
-            map(storage.has_changed, before.referenced)
-        ):
+        elif not _is_unchanged(unit, before):
             stale[before.span] = unit.files[0].path
     paths = {unit.files[0].path for unit in listed}
     gone = {path: one for path, one in known.items() if path not in paths}
