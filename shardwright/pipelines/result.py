@@ -20,6 +20,10 @@ class Result(Document):
     shards: int = 0
     bytes: int = 0
     splits: dict[str, Split] = Field(default_factory=dict)
+    features: dict[str, str] = Field(default_factory=dict)
+    """The dtype and shape of each, in words."""
+    classes: dict[str, list[str]] = Field(default_factory=dict)
+    """Each label's names, in the order of their ids. The schema has those past the first 1,000."""
     verified: bool = False
     repairs: dict[str, int] = Field(default_factory=dict)
     replaced: list[str] = Field(default_factory=list)

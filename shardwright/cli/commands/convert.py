@@ -5,11 +5,16 @@ from typing import Any
 from shardwright import storage
 from shardwright.cli.commands import Outcome
 from shardwright.cli.progress import terminal_watcher
-from shardwright.errors import count, show_bytes
+from shardwright.errors import count, show_bytes, some
 from shardwright.pipelines.convert import launch
 from shardwright.pipelines.jobs import read_job
 from shardwright.pipelines.result import Result
 from shardwright.reporting.sidecars import REPORT
+from shardwright.reporting.wording import clip
+
+_MOST_FEATURES = 20
+_MOST_LABELS = 3
+_MOST_CLASSES = 12
 
 
 def run(source: list[str], output: str | None, **options: Any) -> Outcome:
@@ -34,10 +39,7 @@ def _summary(result: Result) -> list[str]:
         if result.verified
         else "Not verified. `shardwright verify` can do that later.",
     ]
-    if len(result.splits) > 1:
-        lines.append(
-            "Splits: " + ", ".join(f"{n} {s.records:,}" for n, s in result.splits.items()) + "."
-        )
+    lines += _understood(result)
     span = storage.join(result.output, result.span)
     if result.rejected or result.records != result.read:
         where = f", listed in {span}/rejected.jsonl" if result.rejected else ""
@@ -52,3 +54,14 @@ def _summary(result: Result) -> list[str]:
         lines.append(f"Reused {count(result.reused_tasks, 'finished task')} from an earlier run.")
     report = f"Report: {storage.join(span, REPORT)}"
     return [*lines, *removed, *result.notes, report, "Load it with:", f"  {result.load}"]
+
+
+def _understood(result: Result) -> list[str]:
+    splits = [f"{name} {split.records:,}" for name, split in result.splits.items()]
+    features = [f"{clip(name, 60)} {words}" for name, words in result.features.items()]
+    lines = [f"Splits: {', '.join(splits)}.", f"Features: {some(features, _MOST_FEATURES)}."]
+    for label, names in list(result.classes.items())[:_MOST_LABELS]:
+        shown = ", ".join(clip(name, 40) for name in names[:_MOST_CLASSES])
+        more = ", ..." if len(names) > _MOST_CLASSES else "."
+        lines.append(f"Classes of {clip(label, 60)}, from id 0: {shown}{more}")
+    return lines
