@@ -20,7 +20,7 @@ ENV NUMBA_CPU_NAME=x86-64-v2 \
 WORKDIR /opt/shardwright
 COPY . .
 # pip compiles the bytecode.
-RUN pip install --no-cache-dir --compile --constraint constraints.txt ".[dask,s3]" \
+RUN pip install --no-cache-dir --compile --constraint constraints.txt ".[dask]" \
     && pip check \
     && rm -rf build shardwright shardwright.egg-info \
     && python deploy/dataflow/warm_kernels.py \

@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles bytecode as it installs, which halves the import time of Beam and TensorFlow.
 INSTALL := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt --editable
+RESOLVE := $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml
 
-.PHONY: demo test lint benchmark kill-test constraints
+.PHONY: demo test lint benchmark kill-test constraints resolve
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -24,7 +25,14 @@ kill-test: .venv/installed-dev
 	KILL_ROUNDS=200 $(BIN)/python -m pytest -s tests/pipelines/test_kills.py
 
 constraints: .venv/installed-dev
-	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip > constraints.txt
+	$(RESOLVE) --all-extras --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
+
+# The pins for each supported Python, and the ranges for the platforms that are not tested.
+resolve: .venv/installed-dev
+	for python in 3.11 3.12 3.13; do \
+	  $(RESOLVE) --all-extras --python-version $$python -c constraints.txt > /dev/null || exit; done
+	for platform in aarch64-manylinux_2_28 aarch64-apple-darwin; do \
+	  MACOSX_DEPLOYMENT_TARGET=14.0 $(RESOLVE) --python-platform $$platform > /dev/null || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

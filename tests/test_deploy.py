@@ -99,14 +99,15 @@ def test_the_cron_job_has_valid_arguments():
 def test_the_systemd_service_has_valid_arguments():
     unit = configparser.ConfigParser(interpolation=None)
     unit.read(DEPLOY / "systemd/shardwright.service")
-    command = unit["Service"]["ExecStart"].replace("/etc/shardwright", str(DEPLOY / "systemd"))
-    job = job_of(shlex.split(command)[1:])
+    command = unit["Service"]["ExecStart"]
+    words = [one.replace("/etc/shardwright", f"{DEPLOY}/systemd") for one in shlex.split(command)]
+    job = job_of(words[1:])
     assert (job.source, job.options.incremental) == (("/srv/data/events",), True)
 
 
 def test_systemd_accepts_the_units(tmp_path):
     for unit in DEPLOY.glob("systemd/shardwright.*"):
-        text = unit.read_text().replace("/opt/shardwright/bin/shardwright", sys.executable)
+        text = unit.read_text().replace("/opt/shardwright/bin/shardwright", tool("true"))
         (tmp_path / unit.name).write_text(text)
     command = [tool("systemd-analyze"), "verify", *tmp_path.iterdir()]
     checked = subprocess.run(command, capture_output=True, text=True)
