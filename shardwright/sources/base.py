@@ -32,6 +32,8 @@ class Listed(NamedTuple):
     """Named by the user itself, not found in a folder or by a pattern."""
     alias: str | None = None
     """The `name` of a `name=path` argument."""
+    top: str = ""
+    """The start of `name` that is the folder which the user gave, if several were given."""
 
 
 class Unit(NamedTuple):
@@ -42,6 +44,10 @@ class Unit(NamedTuple):
     files: tuple[File, ...]
     note: str = ""
     """Whatever else the source needs in order to read it."""
+    split: str = ""
+    """The split of all its rows, where the source's layout names one."""
+    partitions: Sequence[tuple[str, str | None]] = ()
+    """The `key=value` folders above a table, which become columns."""
 
 
 class Piece(NamedTuple):
