@@ -122,8 +122,8 @@ def shuffled(units: Iterable[Unit], seed: int) -> Iterator[Unit]:
 
 
 def unit_from(fields: list[Any]) -> Unit:
-    name, files, note = fields
-    return Unit(name, tuple(File(*file) for file in files), note)
+    name, files, *others = fields
+    return Unit(name, tuple(File(*file) for file in files), *others)
 
 
 def in_chunks(units: Iterable[Unit]) -> Iterator[list[Unit]]:
