@@ -1,8 +1,11 @@
 """The errors that users see: a few plain lines, never a traceback."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 
@@ -42,6 +45,14 @@ class OutputError(ShardwrightError):
     """The output cannot be read, written or replaced."""
 
 
+class JobStillRunningError(ShardwrightError):
+    """The launcher has lost touch with a job, which may yet publish."""
+
+
+class StoreUnavailableError(OSError):
+    """An object store's passing fault, such as a 503 or a reset, outlasted our retries."""
+
+
 def suggest(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else the first few."""
     names = list(valid)
@@ -53,9 +64,10 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
 
 def some(names: Iterable[object], most: int = 5) -> str:
     """A list for a message, cut short if it is long."""
-    texts = [str(name) for name in names]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    rest = iter(names)
+    shown = ", ".join(map(str, itertools.islice(rest, most)))
+    more = len(names) - most if isinstance(names, Sized) else sum(1 for _ in rest)
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def count(number: int, noun: str) -> str:
@@ -72,9 +84,51 @@ def show_bytes(size: float) -> str:
 
 def output_error(error: OSError, output: str) -> OutputError:
     """Says what a failed write means for the data set."""
+    if advice := _passing_advice(error):
+        return OutputError(advice)
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     remedy = "Free some space" if full else "Check that you may write there"
     return OutputError(
         f"cannot write to {output}: {error.strerror or error}; nothing was published.\n"
         f"{remedy}, or choose another output. Finished work will be reused."
     )
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether a store's outage or a lack of descriptors is behind it, and so no file's fault."""
+    return _passing_advice(error) is not None
+
+
+def true_cause(error: BaseException) -> BaseException:
+    """The error, unless it blames something else for a passing fault."""
+    if not (advice := _passing_advice(error)):
+        return error
+    return (type(error) if type(error) in (SourceError, OutputError) else ShardwrightError)(advice)
+
+
+@contextlib.contextmanager
+def naming_true_cause() -> Iterator[None]:
+    """Around a command, or as its decorator."""
+    try:
+        yield
+    except Exception as error:
+        if is_passing(error):
+            raise true_cause(error) from error
+        raise
+
+
+def _passing_advice(error: BaseException | None) -> str | None:
+    while error is not None and not isinstance(error, JobStillRunningError):
+        if isinstance(error, StoreUnavailableError):
+            return f"{error}.\nRun it again when the store is back. Finished work will be reused."
+        # By its words, since TensorFlow and the import system drop the number. The kinds left out
+        # may quote the user's data.
+        quotes_data = isinstance(error, ShardwrightError | ValueError | LookupError)
+        if not quotes_data and os.strerror(errno.EMFILE) in str(error):
+            return (
+                "too many open files: this process has no file descriptors left.\n"
+                "Raise the limit with `ulimit -n`, or use fewer --workers. "
+                "Finished work will be reused."
+            )
+        error = error.__context__
+    return None

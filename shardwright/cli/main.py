@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from shardwright import process
 from shardwright.cli.arguments import parse
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, naming_true_cause
 
 _INTERRUPTED = 130
 
@@ -20,8 +20,9 @@ def main(arguments: Sequence[str]) -> int:
         as_json = given.pop("json")
         if beam_options := list(arguments[len(ours) + 1 :]):
             given["beam_options"] = beam_options
-        command = importlib.import_module(f"shardwright.cli.commands.{given.pop('command')}")
-        outcome = command.run(**given)
+        with naming_true_cause():
+            command = importlib.import_module(f"shardwright.cli.commands.{given.pop('command')}")
+            outcome = command.run(**given)
     except ShardwrightError as error:
         return _fail(error, error.exit_code, "--json" in ours)
     except KeyboardInterrupt:

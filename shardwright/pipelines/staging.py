@@ -55,6 +55,21 @@ def building_folder(run: Run, base: Manifest | None) -> str:
     return storage.join(run.output if remote else run.staging, span_name(run, base))
 
 
+def place_span(folder: str, final: str) -> None:
+    """Moves a finished span to its name. What an earlier attempt has moved there stays."""
+    try:
+        storage.rename_folder(folder, final)
+    except OSError:
+        # gcsfuse renames files only. The list goes first, while it still names them all.
+        os.makedirs(final, exist_ok=True)
+        names = set(storage.children(folder)) - set(storage.children(final))
+        for name in sorted(names, key=lambda name: name != CONTENTS):
+            if not name.startswith("."):
+                os.rename(storage.join(folder, name), storage.join(final, name))
+        storage.sync(final)
+        storage.sync(storage.parent(final))
+
+
 @contextlib.contextmanager
 def claimed(run: Run) -> Iterator[None]:
     """Marks the run as live while the block lasts, by a lock that dies with the process."""

@@ -14,6 +14,7 @@ from shardwright.storage.files import (
     remove_tree,
     rename_folder,
     stat,
+    sync,
     write_bytes,
 )
 from shardwright.storage.listing import glob, is_pattern, reaches, walk
@@ -49,6 +50,7 @@ __all__ = [
     "rename_folder",
     "stat",
     "swap",
+    "sync",
     "walk",
     "write_bytes",
 ]

@@ -19,6 +19,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
+        error = errors.true_cause(error)
         if isinstance(error, ShardwrightError):
             return cls(type(error).__name__, str(error), error.details)
         return cls("", "a step failed:\n" + "".join(traceback.format_exception(error)), {})
