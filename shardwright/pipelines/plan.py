@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from shardwright.errors import naming_true_cause
 from shardwright.pipelines import choosing, runners
 from shardwright.pipelines.jobs import is_paths, read_job
 from shardwright.pipelines.run import Run
@@ -29,6 +30,7 @@ class Plan:
     notes: list[str]
 
 
+@naming_true_cause()
 def plan(source: Any = None, **options: Any) -> Plan:
     """The schema, the conflicts between files and the output's size, for `convert`'s options."""
     job = read_job(source, None, options)
