@@ -67,6 +67,15 @@ def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
             yield unit
 
 
+def published_files(run: Run, manifest: Manifest) -> dict[str, str]:
+    """The span of each published unit, by the path of its first file."""
+    return {
+        one.files[0].path: one.span
+        for span in manifest.spans
+        for one in _read_sources(run, span.name)
+    }
+
+
 def _is_unchanged(unit: Unit, before: Converted) -> bool:
     return (
         [file.path for file in unit.files] == [file.path for file in before.files]

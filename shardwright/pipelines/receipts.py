@@ -63,8 +63,12 @@ def versions() -> dict[str, str]:
 def earlier_runs(run: Run) -> list[str]:
     """The staging folders in which finished work may lie."""
     root = storage.join(run.output, STAGING)
-    folders = (storage.join(root, name) for name in storage.children(root) if name != run.id)
-    return [folder for folder in folders if storage.is_folder(storage.join(folder, "receipts"))]
+    folders = (storage.join(root, name) for name in storage.children(root))
+    return [
+        one
+        for one in folders
+        if one != run.staging and storage.is_folder(storage.join(one, "receipts"))
+    ]
 
 
 def once(run: Run, earlier: list[str], inputs: Any, work: Callable[[], Receipt]) -> Receipt:

@@ -58,8 +58,8 @@ def finish_span(
         storage.write_bytes(storage.join(folder, file), data)
     contents = "".join(f"{file}\n" for file in storage.children(folder) if not file.startswith("."))
     storage.write_bytes(storage.join(folder, staging.CONTENTS), contents.encode())
-    if folder != final and not storage.is_folder(final):
-        storage.rename_folder(folder, final)
+    if folder != final:
+        staging.place_span(folder, final)
     return span
 
 
