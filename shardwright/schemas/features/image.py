@@ -38,6 +38,12 @@ class Image(Feature):
     transparency: Literal["white", "black", "drop"] | None = None
     folder: str | None = None
     """Where relative paths start, if not beside the table."""
+    bands: bool = False
+    """The channels are measurements, such as a satellite's, so none is added or scaled."""
+    boxes: Literal["upright", "stored"] | None = None
+    """What boxes were drawn on, for the images whose stated size does not tell."""
+    box_evidence: dict[str, str] | None = None
+    """During the survey only: an image for each way in which boxes were found to be drawn."""
     asked_channels: None = Field(default=None, alias="channels")
     """Only a way to write the last axis of the shape."""
 
@@ -102,6 +108,11 @@ class Image(Feature):
         return self.shape[-1] if self.channel_axis else 1
 
     @property
+    def is_unsettled(self) -> bool:
+        """Whether it cannot be used until the images' headers have been seen."""
+        return None in (self.dtype, self.channels, *self.size) or self.box_evidence is not None
+
+    @property
     def is_raw(self) -> bool:
         return self.format == "raw" or not self._fits_a_file("png")
 
@@ -153,6 +164,9 @@ class Image(Feature):
         settings = ("channel_axis", "format", "resize", "resize_mode", "rotate", "fill")
         if both is None or any(getattr(self, name) != getattr(other, name) for name in settings):
             return None
+        both = both.but(bands=self.bands or other.bands, boxes=self.boxes or other.boxes)
+        if other.box_evidence:
+            both = both.but(box_evidence=other.box_evidence | (self.box_evidence or {}))
         # A side that has seen no picture has no say.
         seen = [one for one in (self, other) if one.dtype and one.channels]
         if len(seen) < 2:
@@ -167,6 +181,9 @@ class Mask(Image):
     """A picture whose values are classes: palette indices are kept, and none is ever blended."""
 
     type: ClassVar[str] = "mask"
+
+    aligned: bool = True
+    """It lies on an image of its record, so it has that one's size and takes its EXIF turn."""
 
     @model_validator(mode="after")
     def _check_lossless(self) -> Self:

@@ -64,7 +64,8 @@ class Locator:
             raise _unreadable(error) from None
 
     def base(self, unit: Unit, folder: str | None) -> str:
-        beside = storage.parent(unit.files[0].path)
+        start = getattr(self._source, "paths_start", None)
+        beside = start(unit) if start else storage.parent(unit.files[0].path)
         if folder is None:
             folder = getattr(self._source, "picture_folder", lambda unit: "")(unit)
         return _joined(beside, folder or "")
