@@ -74,6 +74,24 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 
+def only(array: pa.Array, kept: Mask) -> pa.Array:
+    """With a null in place of each other value."""
+    return array if kept.all() else array.take(from_numbers(np.arange(len(array)), kept))
+
+
+def cast_each(values: pa.Array, arrow: pa.DataType) -> pa.Array:
+    """Arrow's checked cast with a null for each value that it refuses, found by halving."""
+    try:
+        return values.cast(arrow)
+    except pa.ArrowNotImplementedError:
+        return pa.nulls(len(values), arrow)
+    except pa.ArrowInvalid:
+        if len(values) <= 1:
+            return pa.nulls(len(values), arrow)
+        half = len(values) // 2
+        return pa.concat_arrays([cast_each(values[:half], arrow), cast_each(values[half:], arrow)])
+
+
 def offsets_from(lengths: Array) -> Offsets:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

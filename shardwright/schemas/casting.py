@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.schemas import arrays, dtypes
+from shardwright.schemas import arrays, dtypes, numerals, times
 from shardwright.schemas.arrays import Array, Mask
 from shardwright.schemas.dtypes import DType
 
@@ -21,9 +21,11 @@ def cast(values: pa.Array, dtype: DType, flag: Flag) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), dtype.arrow)
     result, unfit = _cast(values, dtype)
+    if result.null_count > values.null_count:
+        unfit = _either(unfit, ~arrays.validity(result))
     if unfit is not None:
-        unfit = unfit & arrays.validity(values)
-        flag(unfit, lambda index: f"{show(values, index)} does not fit {dtype.name}")
+        why = f"does not fit {dtype.name}{_remedy(values.type, dtype)}"
+        flag(unfit & arrays.validity(values), lambda index: f"{show(values, index)} {why}")
     return result
 
 
@@ -35,13 +37,6 @@ def scalar(value: Any, dtype: DType) -> pa.Array:
         values = arrays.from_numbers(np.array([value])) if is_number else pa.array([value])
     except (pa.ArrowException, OverflowError):
         raise ValueError(f"{value!r} does not fit {dtype.name}") from None
-    if getattr(dtype.arrow, "tz", None) and isinstance(value, str):
-        # A time written without an offset is meant in the column's own zone.
-        local, unfit = _cast(values, dtypes.parse(f"timestamp[{dtype.arrow.unit}]"))
-        if unfit is None:
-            values = pa.compute.assume_timezone(local, dtype.arrow.tz)
-    elif pa.types.is_decimal(dtype.arrow):
-        values = arrays.from_texts([str(value)])
 
     def refuse(unfit: Mask, reason: Callable[[int], str]) -> None:
         if unfit.any():
@@ -57,54 +52,68 @@ def show(values: pa.Array, index: int) -> str:
         return str(arrays.numbers_of(one)[0])
     if pa.types.is_temporal(one.type):
         return one.to_string(skip_new_lines=True).strip("[] ")
-    if pa.types.is_string(one.type) or pa.types.is_large_string(one.type):
+    if _is_text(one.type):
         text = repr(one.cast(pa.large_binary())[0].as_py()[:200].decode(errors="replace"))
     else:
         text = str(one[0].as_py())
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def _remedy(source: pa.DataType, dtype: DType) -> str:
+    if getattr(source, "tz", None) and pa.types.is_timestamp(dtype.arrow) and not dtype.arrow.tz:
+        return f", which has no zone; declare timestamp[{dtype.arrow.unit}, {source.tz}]"
+    if times.is_moment(dtype.arrow) and not pa.types.is_temporal(source):
+        return '; if it is spelt another way, say how, as in `parse: "%d/%m/%Y"`'
+    if dtype.name == "float64" and (_is_text(source) or pa.types.is_decimal(source)):
+        return "; a decimal or string dtype keeps every digit, and float32 rounds"
+    return ""
+
+
+def _is_text(arrow: pa.DataType) -> bool:
+    return arrow in (pa.string(), pa.large_string())
+
+
 def _cast(values: pa.Array, dtype: DType) -> tuple[pa.Array, Mask | None]:
+    """A value that is unfit is in the mask, or has become a null."""
+    types, target = pa.types, dtype.arrow
     try:
         source = dtypes.parse(dtypes.name_of(values.type))
     except ValueError:
-        return pa.nulls(len(values), dtype.arrow), np.ones(len(values), bool)
+        return pa.nulls(len(values), target), None
     if source.is_number and dtype.is_number:
         numbers, unfit = _cast_numbers(arrays.numbers_of(values), np.dtype(dtype.name))
         valid = arrays.validity(values) if values.null_count else None
         return arrays.from_numbers(numbers, valid), unfit
-    if dtype.name in ("float16", "float32", *dtypes.COMPLEX):
-        wide, unparsed = _cast(values, dtypes.parse("float64"))
-        result, unfit = _cast(wide, dtype)
-        return result, _either(unparsed, None if unfit is None else unfit & arrays.validity(wide))
-    if source.is_number and (pa.types.is_decimal(dtype.arrow) or dtype.name == "binary"):
-        # Arrow would round a float into a decimal; its shortest text is cast exactly or refused.
-        values = _cast_each(values, pa.large_string())
-    result = _cast_each(values, dtype.arrow)
-    unfit = ~arrays.validity(result) if result.null_count > values.null_count else None
-    if source.is_number and result.null_count == len(result):
-        unfit = np.ones(len(result), bool)
-    if pa.types.is_temporal(values.type) and pa.types.is_temporal(dtype.arrow):
-        # Arrow cuts a timestamp to a date or a time of day without complaint.
-        back = _cast_each(result, values.type)
-        changed = arrays.numbers_of(back) != arrays.numbers_of(values)
-        unfit = _either(unfit, changed | ~arrays.validity(back))
-    return result, unfit
+    if dtypes.unify(source.name, dtype.name) == dtype.name and not types.is_temporal(target):
+        return values.cast(target), None
+    if source.name == "string":
+        return _from_text(values, dtype)
+    if types.is_temporal(target) and types.is_temporal(source.arrow):
+        return times.from_times(values, target), None
+    if types.is_temporal(target) and source.is_number and source.name != "bool":
+        counts, unfit = _cast(values, dtypes.parse("int64"))
+        return times.from_counts(counts, target), unfit
+    if types.is_temporal(source.arrow) and types.is_integer(target):
+        return _cast(values.view(f"int{source.arrow.bit_width}"), dtype)
+    # Arrow's other casts round without a word, whereas any value's text is exact.
+    texts = arrays.cast_each(values, pa.large_string())
+    if types.is_temporal(source.arrow):
+        is_shown = dtype.name in ("string", "binary") and ~numerals.matches(texts, "<.*")
+        texts = arrays.only(texts, arrays.validity(texts) & is_shown)
+    return _from_text(texts, dtype, printed=not types.is_decimal(source.arrow))
 
 
-def _cast_each(values: pa.Array, arrow: pa.DataType) -> pa.Array:
-    """Arrow's checked cast with a null for each value that it refuses, found by halving."""
-    try:
-        return values.cast(arrow)
-    except pa.ArrowNotImplementedError:
-        return pa.nulls(len(values), arrow)
-    except pa.ArrowInvalid:
-        if len(values) == 1:
-            return pa.nulls(1, arrow)
-        half = len(values) // 2
-        return pa.concat_arrays(
-            [_cast_each(values[:half], arrow), _cast_each(values[half:], arrow)]
-        )
+def _from_text(texts: pa.Array, dtype: DType, printed: bool = True) -> tuple[pa.Array, Mask | None]:
+    if pa.types.is_integer(dtype.arrow) or pa.types.is_decimal(dtype.arrow):
+        return numerals.to_integers(texts, dtype.arrow), None
+    if dtype.name.startswith(("float", "complex")):
+        rounds = dtype.name not in ("float64", "complex128")
+        floats, lost = numerals.to_floats(texts, printed, rounds)
+        result, unfit = _cast(floats, dtype)
+        return result, _either(unfit, lost)
+    if pa.types.is_temporal(dtype.arrow):
+        return times.from_texts(texts, dtype.arrow), None
+    return arrays.cast_each(texts, dtype.arrow), None
 
 
 def _cast_numbers(values: Array, target: np.dtype[Any]) -> tuple[Array, Mask | None]:

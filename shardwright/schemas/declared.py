@@ -1,5 +1,6 @@
 """The user's partial schema: what it names overrides what is inferred."""
 
+import functools
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,8 +67,14 @@ class Declared:
 
     def specs_for(self, column: str) -> dict[str, Spec]:
         """The features made of a source column: its own, unless another name takes it over."""
-        specs = {name: one for name, one in self.features.items() if self.column_of(name) == column}
-        return specs or ({} if column in self.features else {column: {}})
+        return self._by_column.get(column) or ({} if column in self.features else {column: {}})
+
+    @functools.cached_property
+    def _by_column(self) -> dict[str, dict[str, Spec]]:
+        found: dict[str, dict[str, Spec]] = {}
+        for name, spec in self.features.items():
+            found.setdefault(self.column_of(name), {})[name] = spec
+        return found
 
     def apply(self, name: str, inferred: Feature) -> Feature:
         spec = {key: value for key, value in self.features.get(name, {}).items() if key != "drop"}
@@ -77,7 +84,7 @@ class Declared:
             reason = documents.explain(error) if isinstance(error, ValidationError) else error
             raise UsageError(f"{self.origin}: {name}: {reason}") from None
         if isinstance(inferred, Tensor) and isinstance(feature, Tensor) and "dtype" not in spec:
-            return feature.but(guessed=inferred.guessed)
+            return feature.but(guessed=inferred.guessed, only_null_words=inferred.only_null_words)
         return feature
 
 

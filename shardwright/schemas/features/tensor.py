@@ -31,6 +31,8 @@ class Tensor(Feature):
     """A null list is left out of the record, without a validity feature, and loads as empty."""
     guessed: bool = Field(default=False, exclude=True)
     """The source has no such type (it holds text, or INT96), so another file may overturn it."""
+    only_null_words: bool = Field(default=False, exclude=True)
+    """Text such as NA throughout, which is null if another file gives the column a type."""
 
     @field_validator("dtype", mode="before")
     @classmethod
@@ -96,6 +98,11 @@ class Tensor(Feature):
         flag(outside, lambda index: f"{casting.show(values, index)} is {words} {bound}")
 
     def unify(self, other: Self) -> Self | None:
+        if self.only_null_words != other.only_null_words:
+            words, typed = (self, other) if self.only_null_words else (other, self)
+            if typed.dtype != "null":
+                as_null = words.but(dtype=typed.dtype, guessed=typed.guessed, only_null_words=False)
+                return typed.unify(as_null if typed.dtype == "string" else as_null.with_nulls(0))
         dtype, both = dtypes.unify(self.dtype, other.dtype), super().unify(other)
         if not dtype and all(one.guessed or one.dtype == "string" for one in (self, other)):
             whole_and_real = {self.dtype, other.dtype} == {"int64", "float64"}
