@@ -34,6 +34,8 @@ class Listed(NamedTuple):
     """The `name` of a `name=path` argument."""
     top: str = ""
     """The start of `name` that is the folder which the user gave, if several were given."""
+    split: str = ""
+    """Its split, where that is settled before the source sees it."""
 
 
 class Unit(NamedTuple):
@@ -125,9 +127,11 @@ class Source(ABC):
     """Its value for `--format`."""
     suffixes: ClassVar[tuple[str, ...]]
     """In lower case, with the dot."""
-    shuffles_by_default: ClassVar[bool] = False
     one_row_a_unit: ClassVar[bool] = False
     """Then shuffling the listing shuffles the records."""
+    joins_files: ClassVar[bool] = False
+    """Whether a unit may be several files side by side."""
+    has_class_folders: ClassVar[bool] = False
     takes: ClassVar[tuple[str, ...]] = ()
     """The options that it finds in `settings`. Giving it another format's is an error."""
 
@@ -138,7 +142,8 @@ class Source(ABC):
     """A folder that every worker can reach, and that is removed after the run."""
     settings: dict[str, Any] = field(default_factory=dict)
     features: dict[str, Feature] = field(default_factory=dict)
-    """While reading: the features that the columns will be checked against."""
+    """While reading: the features that the columns will be checked against.
+    While selecting: those of the data set that the run adds to."""
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
@@ -149,13 +154,32 @@ class Source(ABC):
     def has_suffix(cls, name: str) -> bool:
         return name.lower().endswith(cls.suffixes)
 
+    @classmethod
+    def takes_name(cls, name: str) -> bool:
+        """Whether `name=PATH` means something to it, besides a split."""
+        return False
+
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         """The units in a listing, streamed in its order. Other files are counted by suffix."""
+        return (Unit(one.name, (one.file,)) for one in self.own_files(files, ignored))
+
+    def own_files(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Listed]:
         for listed in files:
             if listed.given or self.has_suffix(listed.name):
-                yield Unit(listed.name, (listed.file,))
+                yield listed
             else:
                 ignored[suffix_of(listed.name)] += 1
+
+    def is_among_classes(self, unit: Unit) -> bool:
+        """Then the listing goes class by class, and the records are shuffled by default."""
+        return False
+
+    @property
+    def known_classes(self) -> frozenset[str]:
+        """The names of the label, as published or declared."""
+        published = getattr(self.features.get("label"), "names", None)
+        declared = self.declared.features.get("label", {}).get("names")
+        return frozenset(map(str, published or (declared if isinstance(declared, list) else ())))
 
     @abstractmethod
     def describe(self, unit: Unit) -> Description:

@@ -9,6 +9,7 @@ from shardwright import storage
 from shardwright.errors import SourceError
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
+from shardwright.sources.layout_columns import placed
 from shardwright.storage import File
 
 
@@ -21,7 +22,8 @@ def read_batches(
 ) -> Iterator[Batch]:
     columns = list(dict.fromkeys(column_of(name, one) for name, one in features.items()))
     rows = 0
-    for batch in _coalesced(dataclasses.replace(source, features=features).read(pieces, columns)):
+    batches = dataclasses.replace(source, features=features).read(pieces, columns)
+    for batch in _coalesced(placed(batches, pieces, columns)):
         rows += len(batch.columns)
         yield batch
     if rows != (expected := sum(piece.stop - piece.start for piece in pieces)):

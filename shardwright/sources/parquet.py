@@ -1,18 +1,15 @@
-"""Parquet files, with Hive `key=value` folders as columns."""
+"""Parquet files."""
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwright import storage
 from shardwright.schemas.arrays import batch_bytes
-from shardwright.schemas.features import NULL, Feature, Tensor
 from shardwright.sources import parquet_footers, parquet_int96
 from shardwright.sources.base import (
     Batch,
@@ -25,8 +22,6 @@ from shardwright.sources.base import (
     reading,
 )
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _MAGIC = b"PAR1"
 _CODED = [pa.dictionary(pa.int32(), words) for words in parquet_footers.WORDS]
 _BUFFER_BYTES = 1 << 20
@@ -56,9 +51,6 @@ class Parquet(Source):
             with _opened(unit, time_unit) if int96 else contextlib.nullcontext(file) as typed:
                 description = parquet_footers.describe(typed, self.columns, int96)
         description.note = time_unit
-        folders = _partitions(unit.name).items()
-        if added := {k: _partition_feature(v) for k, v in folders if k not in description.features}:
-            description.features = description.features | added
         return description
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
@@ -70,17 +62,11 @@ class Parquet(Source):
                     file = files.enter_context(_opened(unit, unit.note, file.metadata, coded))
                 paths = file.reader.column_paths
                 leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
-                missing = wanted - {path[0] for path in paths}
-                folders = {k: v for k, v in _partitions(unit.name).items() if k in missing}
                 int96 = parquet_int96.leaves_of(file, columns) if unit.note == "us" else []
                 others = [files.enter_context(_opened(unit, u)) for u in ("ms", "ns") if int96]
                 checker = parquet_int96.Checker([_batches(f, int96, start, stop) for f in others])
                 for rows in _batches(file, leaves, start, stop):
                     problems = checker.problems(rows)
-                    for key, text in folders.items():
-                        rows = rows.append_column(
-                            key, pa.repeat(pa.scalar(text, pa.string()), len(rows))
-                        )
                     yield Batch(rows, [Origin(unit.name, start, len(rows))], problems=problems)
                     start += len(rows)
 
@@ -156,19 +142,3 @@ def _has_magic(listed: Listed) -> bool:
         return False
     with reading(listed.name, "a file"), storage.open_input(listed.file.path) as file:
         return file.read(len(_MAGIC)) == _MAGIC
-
-
-def _partitions(name: str) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
-    return {
-        unquote(key): None if text == _HIVE_NULL else unquote(text)
-        for key, equals, text in pairs
-        if key and equals
-    }
-
-
-def _partition_feature(text: str | None) -> Feature:
-    if text is None:
-        return NULL
-    is_integer = _PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63
-    return Tensor.model_construct(dtype="int64" if is_integer else "string", guessed=True)

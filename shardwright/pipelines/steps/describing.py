@@ -1,8 +1,8 @@
 """Listing the source, and describing its files."""
 
+import dataclasses
 import itertools
 import json
-from collections import Counter
 
 from shardwright import storage
 from shardwright.errors import count, some
@@ -11,8 +11,9 @@ from shardwright.pipelines.recipe import source_for
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
 from shardwright.pipelines.steps.surveying import Handover, no_records
-from shardwright.sources import listing, registry
-from shardwright.sources.images.folders import is_among_classes
+from shardwright.sources import layout_columns, listing, registry
+from shardwright.sources.base import Source
+from shardwright.sources.layout import Layout, Published
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent
 
@@ -27,15 +28,16 @@ def begin(run: Run) -> Handover:
     if not sample and not (run.options.incremental and state.base):
         raise no_records(run, "it holds no files")
     state.format = run.options.format or (registry.detect(sample).name if sample else "parquet")
-    source, ignored = source_for(run, state.format), Counter[str]()
-    units = source.select(itertools.chain(sample, files), ignored)
+    source = source_for(run, state.format)
+    layout = _layout(run, state, source)
+    units, ignored = layout.units(itertools.chain(sample, files)), layout.ignored
     if run.options.incremental and state.base:
         units = increments.select(run, state, units)
     first = list(itertools.islice(units, 1))
     units, shuffle = itertools.chain(first, units), run.options.shuffle
     if shuffle is None:
         # A flat folder is not listed class by class.
-        shuffle = source.shuffles_by_default and any(map(is_among_classes, first))
+        shuffle = any(map(source.is_among_classes, first))
     if shuffle and source.one_row_a_unit and not run.group_by:
         units = listing.shuffled(units, run.options.seed)
     else:
@@ -43,10 +45,26 @@ def begin(run: Run) -> Handover:
     if source.one_row_a_unit:
         units = itertools.islice(units, run.options.limit)
     chunks = [run.stash(json.dumps(chunk).encode()) for chunk in listing.in_chunks(units)]
+    state.notes += layout.notes
     if ignored:
         kinds = some(f"{files:,} {suffix}" for suffix, files in ignored.most_common())
         state.notes.append(f"Left out {count(ignored.total(), 'file')} of other kinds: {kinds}.")
     return state, [(state.format, chunk) for chunk in chunks]
+
+
+def _layout(run: Run, state: State, source: Source) -> Layout:
+    options, published = run.options, None
+    if options.incremental and (manifest := state.manifest):
+        splits = {span.name: list(span.splits) for span in manifest.spans}
+        files = {
+            one.files[0].path: splits[span]
+            for span in splits
+            for one in increments._read_sources(run, span)
+        }
+        published = Published(files, manifest.splits)
+        source = dataclasses.replace(source, features=manifest.dataset_schema.features)
+    by_option = bool(options.split or options.split_by)
+    return Layout(source, run.sources, options.incremental, published, by_option)
 
 
 def describe(run: Run, item: tuple[str, str]) -> tuple[str, Survey]:
@@ -54,7 +72,7 @@ def describe(run: Run, item: tuple[str, str]) -> tuple[str, Survey]:
     source, described, extents = source_for(run, format), [], []
     for unit in map(listing.unit_from, json.loads(storage.read_bytes(chunk))):
         run.watcher.advance(0)
-        found = source.describe(unit)
+        found = layout_columns.described(unit, source.describe(unit))
         unit = unit if found.note is None else unit._replace(note=found.note)
         described.append((unit.name, found))
         readable = run.options.incremental and unit.files[0].size

@@ -9,12 +9,14 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Feature
+from shardwright.schemas.features import Feature, Label
 from shardwright.schemas.inference import infer
 from shardwright.sources.arrays import values
 from shardwright.sources.arrays.files import Opened
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.python.columns import from_values
+
+LABEL = "label"
 
 
 def storable(name: str, opened: Opened) -> Stored:
@@ -44,6 +46,13 @@ def form_of(stored: Stored | str, is_record: bool, rows: int) -> tuple[Any, ...]
 @functools.lru_cache(maxsize=256)
 def features_of(forms: tuple[tuple[str, Any], ...]) -> dict[str, Feature | str]:
     return {name: form if isinstance(form, str) else _feature(*form[:2]) for name, form in forms}
+
+
+@functools.lru_cache(maxsize=256)
+def labelled(forms: tuple[tuple[str, Any], ...]) -> dict[str, Feature | str]:
+    """With the class that the folder names, unless an array has that name."""
+    found = features_of(forms)
+    return found if LABEL in found else found | {LABEL: Label.model_construct()}
 
 
 def _feature(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Feature | str:

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.errors import SourceError
+from shardwright.schemas.split_names import split_in, without_split
 from shardwright.sources.arrays import npy, npz
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.base import Unit, reading, suffix_of
+from shardwright.sources.python.nesting import LONE_NAME
 from shardwright.storage import File
 
 NPY, NPZ, HDF5 = ".npy", ".npz", ".h5"
@@ -27,7 +29,13 @@ class Note(NamedTuple):
     """For each file: its array's name, or None to go by its keys."""
     is_record: bool
     """Whether the unit is one record. If not, the first axis counts records."""
-    split: str | None = None
+    split: str = ""
+    """The word to take out of its arrays' names, so that x_train and x_test are both x."""
+    shared: bool = False
+    """Whether the files hold the arrays of other splits too."""
+    label: str | None = None
+    """Its class folder."""
+    remark: str = ""
 
     @classmethod
     def of(cls, unit: Unit) -> "Note":
@@ -47,11 +55,16 @@ class Opened(NamedTuple):
 @contextlib.contextmanager
 def open_unit(unit: Unit) -> Iterator[dict[str, Opened]]:
     found: dict[str, Opened] = {}
+    note = Note.of(unit)
     with contextlib.ExitStack() as files:
-        for file, given in zip(unit.files, Note.of(unit).names, strict=True):
+        for file, given in zip(unit.files, note.names, strict=True):
             kind, stored = _open(file, files)
             for key, one in stored.items():
                 name = key if given is None else given if len(stored) == 1 else f"{given}/{key}"
+                if note.split and split_in(name) == note.split:
+                    name = without_split(name) or LONE_NAME
+                elif note.shared:
+                    continue
                 if name in found:
                     raise SourceError(
                         f"{found[name].file.path} and {file.path} both hold an array named "

@@ -16,6 +16,7 @@ import numpy as np
 from h5py._objects import phil
 from isal import isal_zlib
 
+from shardwright.errors import SourceError
 from shardwright.schemas.arrays import Array
 from shardwright.sources.arrays.npy import ByRow
 from shardwright.sources.arrays.stored import WINDOW_BYTES, Stored
@@ -32,6 +33,12 @@ def open_hdf5(file: Any, local_path: str | None) -> Iterator[dict[str, Stored | 
     with h5py.File(local_path or file, "r", rdcc_nbytes=0) as root:
         links: list[tuple[str, Any]] = []
         root.visititems_links(lambda name, link: links.append((name, link)))
+        nodes = (root[name] for name, link in links if isinstance(link, h5py.HardLink))
+        if any("pandas_type" in node.attrs for node in nodes):
+            raise SourceError(
+                f"{local_path or 'the file'} is a pandas HDF5 store, which is not supported.\n"
+                "Save it as Parquet, with pandas.read_hdf(path).to_parquet(new_path)."
+            )
         found: dict[str, Stored | str] = {}
         for name, link in links:
             if isinstance(link, h5py.ExternalLink):

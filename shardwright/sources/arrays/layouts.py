@@ -3,16 +3,19 @@
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardwright import storage
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
+from shardwright.schemas.split_names import split_in, without_split
+from shardwright.sources.arrays import classes
 from shardwright.sources.arrays.files import NPY, Note, open_unit, stem_of
 from shardwright.sources.arrays.stored import Stored
-from shardwright.sources.base import Listed, Unit, suffix_of
-from shardwright.sources.images.folder_layout import split_of
+from shardwright.sources.base import Listed, Source, Unit, suffix_of
+from shardwright.sources.layout import Spool
 from shardwright.sources.python.nesting import LONE_NAME
 
 Group = Sequence[tuple[Listed, str | None]]
@@ -26,7 +29,21 @@ _DIGITS = re.compile(r"\d+")
 _SHARD_WORDS = re.compile(r"(?<![a-z])(part|shard|chunk|batch)(?![a-z])", re.IGNORECASE)
 
 
-def units_in(files: Iterator[Listed], declared: Declared) -> Iterator[Unit]:
+def units_in(files: Iterable[Listed], source: Source) -> Iterator[Unit]:
+    """For the files of one split."""
+    with tempfile.TemporaryFile() as file:
+        spool = Spool(file, files)
+        labels = classes.labels_of(spool, source.known_classes, bool(source.features))
+        # label=FOLDER has said all that it had to.
+        named = (one._replace(alias=None) if labels else one for one in spool)
+        units = _units(named, source.declared, labels)
+        first = list(itertools.islice(units, 1))
+        is_shared = any(_holds_splits(unit, source) for unit in first)
+        for unit in itertools.chain(first, units):
+            yield from _by_keys(unit) if is_shared else [unit]
+
+
+def _units(files: Iterator[Listed], declared: Declared, labels: dict[str, str]) -> Iterator[Unit]:
     """The layout is told from the first files, so that a long listing is streamed."""
     sample = list(itertools.islice(files, _SAMPLE_FILES))
     everything = itertools.chain(sample, files)
@@ -36,6 +53,10 @@ def units_in(files: Iterator[Listed], declared: Declared) -> Iterator[Unit]:
         groups = _by_alias(list(everything))
         firsts = [group[0][0] for group in groups]
         is_record = len({stem_of(one.name) for one in firsts if _is_npy(one) and not one.given}) > 1
+    elif labels and not _is_series(plain):
+        is_record = len({stem_of(one.name) for one in plain}) > 1
+        name = None if not is_record else LONE_NAME
+        groups = ([(one, name)] for one in everything)
     elif is_record := _is_series(plain):
         groups = _in_series(everything, _shared_name(plain))
     elif sample and _are_aligned(sample):
@@ -43,36 +64,43 @@ def units_in(files: Iterator[Listed], declared: Declared) -> Iterator[Unit]:
     else:
         groups = _in_folders(everything)
     is_record &= not any(_SHARD_WORDS.search(stem_of(one.name)) for one in plain[:1])
-    splits = set(map(_split_of, sample))
-    has_splits = None not in splits and (len(splits) > 1 or len(sample) == _SAMPLE_FILES)
     for number, group in enumerate(groups):
         if number == 0:
             numbered = _is_series([one for one in sample if not _is_npy(one)])
             is_record = _is_record(_unit(group), declared, is_record, numbered)
-        yield _unit(group, is_record, _shared_split(group) if has_splits else None)
+        yield _unit(group, is_record, labels.get(storage.parent(group[0][0].name)))
 
 
-def _unit(group: Group, is_record: bool = False, split: str | None = None) -> Unit:
-    note = Note([name for _, name in group], is_record, split)
-    files = tuple(listed.file for listed, _ in group)
-    return Unit(group[0][0].name, files, json.dumps(note))
+def _unit(group: Group, is_record: bool = False, label: str | None = None) -> Unit:
+    first = group[0][0]
+    note = Note([name for _, name in group], is_record, first.split, label=label)
+    return Unit(first.name, tuple(listed.file for listed, _ in group), json.dumps(note))
 
 
-def _split_of(listed: Listed) -> str | None:
-    """By a folder such as train/, or an archive such as test.npz."""
-    names = [*listed.name.split("/")[:-1], "" if _is_npy(listed) else stem_of(listed.name)]
-    return next(filter(None, map(split_of, names)), None)
+def _holds_splits(unit: Unit, source: Source) -> bool:
+    """As mnist.npz does, unless the job asks for x_train by that name."""
+    if Note.of(unit).split or Note.of(unit).is_record:
+        return False
+    with open_unit(unit) as opened:
+        keys = [key for key in opened if split_in(key)]
+    asked = {*(source.columns or ()), *map(source.declared.column_of, source.declared.features)}
+    asked |= set(source.features)
+    return len(set(map(without_split, keys))) < len(keys) and asked.isdisjoint(keys)
 
 
-def _shared_split(group: Group) -> str | None:
-    split, *others = {_split_of(listed) for listed, _ in group}
-    if split is None or others:
+def _by_keys(unit: Unit) -> Iterator[Unit]:
+    with open_unit(unit) as opened:
+        splits = {key: split_in(key) for key in opened}
+    strays = [key for key, split in splits.items() if not split]
+    if len(strays) == len(splits):
         raise SourceError(
-            f"the source is divided into splits, and {some(one.name for one, _ in group)} "
-            "cannot be put in one.\nConvert the splits one at a time, or give their arrays the "
-            "same names, in folders such as train/ and test/."
+            f"the arrays of {unit.name} name no split, as those of the other files do.\n"
+            "Rename them, or convert that file by itself."
         )
-    return split
+    remark = f"Left out the arrays in no split: {some(strays)}." if strays else ""
+    for split in dict.fromkeys(filter(None, splits.values())):
+        note = Note.of(unit)._replace(split=split, shared=True, remark=remark)
+        yield Unit(f"{unit.name}:{split}", unit.files, json.dumps(note), split)
 
 
 def _is_record(first: Unit, declared: Declared, by_names: bool, numbered: bool) -> bool:

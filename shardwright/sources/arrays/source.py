@@ -13,6 +13,7 @@ from shardwright.errors import SchemaError, SourceError, count, show_bytes, some
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.sources.arrays import features, layouts, values
+from shardwright.sources.arrays.features import LABEL
 from shardwright.sources.arrays.files import Note, open_unit
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.base import (
@@ -25,7 +26,6 @@ from shardwright.sources.base import (
     Source,
     Unit,
     reading,
-    suffix_of,
 )
 from shardwright.sources.python.spool import as_batch
 
@@ -42,17 +42,22 @@ _FILES_ARE_RECORDS = (
 class Arrays(Source):
     name: ClassVar[str] = "arrays"
     suffixes: ClassVar[tuple[str, ...]] = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
+    joins_files: ClassVar[bool] = True
+    has_class_folders: ClassVar[bool] = True
+
+    @classmethod
+    def takes_name(cls, name: str) -> bool:
+        return True
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        def is_ours(listed: Listed) -> bool:
-            if not (ours := listed.given or self.has_suffix(listed.name)):
-                ignored[suffix_of(listed.name)] += 1
-            return ours
+        return layouts.units_in(self.own_files(files, ignored), self)
 
-        return layouts.units_in(filter(is_ours, files), self.declared)
+    def is_among_classes(self, unit: Unit) -> bool:
+        return bool(Note.of(unit).label)
 
     def describe(self, unit: Unit) -> Description:
-        _, is_record, split = Note.of(unit)
+        note = Note.of(unit)
+        is_record = note.is_record
         with open_unit(unit) as opened:
             if not opened:
                 raise SourceError(f"{unit.name} holds no array. Leave it out of the source.")
@@ -72,14 +77,14 @@ class Arrays(Source):
             )
         if self._names_files:
             forms = ((FILE_COLUMN, (np.dtype(str), ())), *forms)
+        remarks = [_FILES_ARE_RECORDS] * (is_record and not self._declares_shape)
         return Description(
-            features.features_of(forms),
+            features.features_of(forms) if note.label is None else features.labelled(forms),
             rows,
             rows * row_bytes,
             None if is_record else _cuts(list(wanted.values()), rows, row_bytes),
             frozenset(name for name, one in opened.items() if features.may_hold_nulls(one.stored)),
-            splits=(split,) if split else (),
-            remarks=(_FILES_ARE_RECORDS,) * (is_record and not self._declares_shape),
+            remarks=tuple(filter(None, [*remarks, note.remark])),
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
@@ -104,7 +109,11 @@ class Arrays(Source):
         """Many files to a batch, whatever their shapes."""
         records = ((unit, _read_whole(unit, columns)) for unit in units)
         for _, alike in itertools.groupby(
-            records, lambda pair: {name: (one.dtype, one.ndim) for name, one in pair[1].items()}
+            records,
+            lambda pair: (
+                Note.of(pair[0]).label is None,
+                {name: (one.dtype, one.ndim) for name, one in pair[1].items()},
+            ),
         ):
             while some_records := _a_batch_of(alike):
                 names, found = [unit.name for unit, _ in some_records], {}
@@ -116,14 +125,14 @@ class Arrays(Source):
 
     def _batch(self, columns: dict[str, pa.Array], units: list[Unit], row: int, rows: int) -> Batch:
         """The same `rows` of each unit."""
-        if self._names_files and FILE_COLUMN not in columns:
+        labels = [Note.of(unit).label for unit in units]
+        texts = {FILE_COLUMN: [unit.name for unit in units]} if self._names_files else {}
+        texts |= {LABEL: [label or "" for label in labels]} if labels[0] is not None else {}
+        for name in texts.keys() - columns.keys():
             picks = arrays.from_numbers(np.repeat(np.arange(len(units)), rows))
-            columns[FILE_COLUMN] = arrays.from_texts([unit.name for unit in units]).take(picks)
-        splits: list[str] = []
-        for split in filter(None, (Note.of(unit).split for unit in units)):
-            splits += [split] * rows
+            columns[name] = arrays.from_texts(texts[name]).take(picks)
         origins = [Origin(unit.name, row, rows) for unit in units]
-        return Batch(as_batch(columns, rows * len(units)), origins, splits or None)
+        return Batch(as_batch(columns, rows * len(units)), origins)
 
     def _wants(self, column: str) -> bool:
         if self.columns is not None:

@@ -3,15 +3,26 @@
 import functools
 import json
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from shardwright.errors import SourceError, some
+from shardwright.schemas.split_names import split_of as split_of
+from shardwright.sources.images.folder_pairs import IMAGES
+
 SPLIT_NAMES = r"train(?:ing)?|val(?:id(?:ation|ate)?)?|test(?:ing)?|dev|eval(?:uation)?"
-_SPLIT = re.compile(rf"(?:seg_)?({SPLIT_NAMES})(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
+_DELIVERY = re.compile(
+    r"(batch|part|shard|chunk|day|week|month|upload|export|drop|run|fold|v)[ _-]?\d[-\d_]*"
+    r"|(\w+=)?(19|20)\d\d(-?\d\d){0,2}",
+    re.IGNORECASE,
+)
+
+Paths = dict[str, list[str]]
 
 
 class Place(NamedTuple):
-    """What a folder says about the pictures directly in it."""
+    """What a folder says about the files directly in it."""
 
     split: str = ""
     label: str = ""
@@ -30,18 +41,28 @@ class Place(NamedTuple):
         return Place(*json.loads(note))
 
 
-def places_of(folders: Collection[str]) -> dict[str, Place]:
-    """For the folders that hold pictures. What lies deeper than a class belongs to that class."""
-    paths = _unwrapped({folder: folder.split("/") if folder else [] for folder in folders})
+def places_of(
+    folders: Collection[str],
+    tops: Mapping[str, str] | None = None,
+    classes: Collection[str] = (),
+    outermost: bool = False,
+) -> dict[str, Place]:
+    """For the folders that hold records. What lies deeper than a class belongs to that class.
+
+    `tops` has the part of each that the user gave as a source. `classes` are known beforehand, and
+    `outermost` says that the first folders are the classes, whatever they hold.
+    """
+    paths = {folder: folder.split("/") if folder else [] for folder in folders}
+    paths = _unwrapped(_below_tops(paths, tops or {}, classes))
     level = next((level for level in (0, 1) if _are_splits(paths.values(), level)), None)
-    places = {}
-    for folder, path in paths.items():
-        if level is None:
-            places[folder] = Place(label=path[0] if path else "")
-        elif len(path) > level:
-            others = path[:level] + path[level + 1 :]
-            places[folder] = Place(_split_name(path[level]), others[0] if others else "")
-    first_split = min((place.split for place in places.values()), default="")
+    splits = dict.fromkeys(paths, "")
+    if level is not None:
+        splits = {f: _split_name(path[level]) for f, path in paths.items() if len(path) > level}
+        paths = {f: paths[f][:level] + paths[f][level + 1 :] for f in splits}
+    if not outermost:
+        paths = _below_deliveries(_without_fillers(paths, splits, classes), classes)
+    places = {f: Place(splits[f], path[0] if path else "") for f, path in paths.items()}
+    first_split = min(splits.values(), default="")
     labelled = {place.split for place in places.values() if place.label}
     for folder in folders:
         place = places.get(folder, Place(first_split, stray="split"))
@@ -51,22 +72,77 @@ def places_of(folders: Collection[str]) -> dict[str, Place]:
     return places
 
 
-def split_of(folder: str) -> str | None:
-    named = _SPLIT.fullmatch(folder)
-    return named[1].lower() if named else None
+def is_delivery(folder: str) -> bool:
+    """Whether the name tells when or in which lot files came, as `batch2` and `2024-05` do."""
+    return _DELIVERY.fullmatch(folder) is not None
 
 
 def _split_name(folder: str) -> str:
     return split_of(folder) or re.sub(r"\W", "_", folder.lower())
 
 
-def _unwrapped(paths: dict[str, list[str]]) -> dict[str, list[str]]:
+def _below_tops(paths: Paths, tops: Mapping[str, str], classes: Collection[str]) -> Paths:
+    """Sources with class folders of their own mean side by side what each means alone."""
+    given: dict[str, Paths] = {}
+    for folder, path in paths.items():
+        top = tops.get(folder, "")
+        given.setdefault(top, {})[folder] = path[len(top.split("/")) if top else 0 :]
+    if "" in given or any(top.rpartition("/")[2] in classes for top in given):
+        return paths
+    below: Paths = {}
+    for top, inner in given.items():
+        split = [name for name in top.split("/")[-1:] if split_of(name)]
+        names = (name for path in inner.values() for name in path)
+        has_classes = any(not split_of(name) and not IMAGES.fullmatch(name) for name in names)
+        if len(given) > 1 and not split and not (has_classes and all(inner.values())):
+            return paths
+        below |= {folder: split + path for folder, path in _unwrapped(inner).items()}
+    return below
+
+
+def _unwrapped(paths: Paths) -> Paths:
     """Without the folders that hold everything else, as unpacked archives have."""
     while paths and all(len(path) > 1 for path in paths.values()):
         first, *others = {path[0] for path in paths.values()}
         if others or split_of(first):
             break
         paths = {folder: path[1:] for folder, path in paths.items()}
+    return paths
+
+
+def _without_fillers(paths: Paths, splits: dict[str, str], classes: Collection[str]) -> Paths:
+    """A split's only folder is no class if it is `images`, or is named for the split again."""
+    firsts: dict[str, set[str]] = {}
+    for folder, path in paths.items():
+        firsts.setdefault(splits[folder], set()).update(path[:1])
+    filled = {
+        split
+        for split, names in firsts.items()
+        for name in names
+        if len(names) == 1 and name not in classes
+        if IMAGES.fullmatch(name) or _split_name(name) == split
+    }
+    return {folder: path[splits[folder] in filled :] for folder, path in paths.items()}
+
+
+def _below_deliveries(paths: Paths, classes: Collection[str]) -> Paths:
+    """`batch1/cat` beside `batch2/cat` is a cat, and so is `cat/2019` beside `dog/2019`."""
+    nested = [path for path in paths.values() if path]
+    if not all(len(path) > 1 and not IMAGES.fullmatch(path[1]) for path in nested):
+        return paths
+    pairs = {(path[0], path[1]) for path in nested}
+    outer, inner = {pair[0] for pair in pairs}, Counter(pair[1] for pair in pairs)
+    if not outer.isdisjoint(classes) or all(map(is_delivery, inner)):
+        return paths
+    if all(map(is_delivery, outer)) or not inner.keys().isdisjoint(classes):
+        return _below_deliveries({folder: path[1:] for folder, path in paths.items()}, classes)
+    if len(inner) > 1 and 2 * len(inner) <= len(pairs) + 1:
+        raise SourceError(
+            f"the classes may be the outer folders ({some(sorted(outer))}) or the inner ones "
+            f"({some(sorted(inner))}); nothing was published.\n"
+            "For the outer ones, give the source as label=FOLDER. For the inner ones, give each "
+            "outer folder as a source of its own."
+        )
     return paths
 
 

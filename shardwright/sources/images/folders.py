@@ -1,18 +1,17 @@
 """Folders of pictures: flat, `class/` or `split/class/`."""
 
 import functools
-import itertools
-import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Image, Label, Tensor
+from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -24,9 +23,10 @@ from shardwright.sources.base import (
     reading,
     suffix_of,
 )
-from shardwright.sources.images import formats
+from shardwright.sources.images import folder_pairs, formats
 from shardwright.sources.images.columns import column_of_files, column_of_paths
 from shardwright.sources.images.folder_layout import Place, places_of
+from shardwright.sources.layout import Spool
 from shardwright.storage import File
 
 _IMAGE, _PATH = Image.model_construct(), Tensor.model_construct(dtype="string")
@@ -37,37 +37,62 @@ _LABELLED: dict[str, Feature | str] = {
 }
 _UNLABELLED: dict[str, Feature | str] = {"image": _IMAGE, "path": _PATH}
 _NOT_WORTH_OPENING = (".txt", ".xml", ".json", ".csv", ".md", ".npy")
-_CHUNK = 4096
+_NO_MASKS = (
+    "Folders of masks are not supported yet: list each image and its mask in a CSV file, or give "
+    "only the images' folder."
+)
 
 
 class ImageFolders(Source):
     name: ClassVar[str] = "images"
     suffixes: ClassVar[tuple[str, ...]] = formats.SUFFIXES
-    shuffles_by_default: ClassVar[bool] = True
     one_row_a_unit: ClassVar[bool] = True
+    has_class_folders: ClassVar[bool] = True
+
+    @classmethod
+    def takes_name(cls, name: str) -> bool:
+        return name == "label"
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
         return super().claims(sample) or (len(sample) * any(map(_looks_like_one, sample[:20])))
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        """What a folder means depends on all the others, so the listing waits on disk."""
-        pictures, folders, chunks = self._pictures(files, ignored), set[str](), 0
-        with tempfile.TemporaryFile() as spool:
-            while chunk := [(one.name, *one.file) for one in itertools.islice(pictures, _CHUNK)]:
-                folders.update(name.rpartition("/")[0] for name, *_ in chunk)
-                pickle.dump(chunk, spool)
-                chunks += 1
-            notes = {folder: place.note for folder, place in places_of(folders).items()}
-            spool.seek(0)
-            for _ in range(chunks):
-                for name, *file in pickle.load(spool):
-                    yield Unit(name, (File(*file),), notes[name.rpartition("/")[0]])
+        tops: dict[str, str] = {}
+        words: set[str | None] = set()
+        box_files: list[str] = []
+        outermost = False
+
+        def noted() -> Iterator[tuple[Any, ...]]:
+            nonlocal outermost
+            for one in self._images(files, ignored, box_files):
+                folder, _, base = one.name.rpartition("/")
+                tops[folder], outermost = one.top, outermost or bool(one.alias)
+                if None not in words:
+                    words.add(split_in(base))
+                yield one.name, *one.file
+
+        with tempfile.TemporaryFile() as file:
+            spool = Spool(file, noted())
+            if not outermost and not self.features:
+                folder_pairs.refuse_boxes(box_files, (name for name, *_ in spool))
+                folder_pairs.refuse_masks(tops, lambda: (name for name, *_ in spool), _NO_MASKS)
+            places = places_of(tops, tops, self.known_classes, outermost)
+            notes = {folder: place.note for folder, place in places.items()}
+            # Names such as train_1.jpg and test_1.jpg count only if every image has one.
+            by_word = None not in words and len(words) > 1
+            for name, *found in spool:
+                folder, _, base = name.rpartition("/")
+                split = places[folder].split or (by_word and split_in(base)) or ""
+                yield Unit(name, (File(*found),), notes[folder], split)
+
+    def is_among_classes(self, unit: Unit) -> bool:
+        return Place.of(unit.note).has_classes
 
     def describe(self, unit: Unit) -> Description:
-        features, splits, remarks = _described(unit.note)
+        features, remarks = _described(unit.note)
         nbytes = unit.files[0].size + len(unit.name)
-        return Description(features, 1, nbytes, splits=splits, remarks=remarks)
+        return Description(features, 1, nbytes, remarks=remarks)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         units = [piece.unit for piece in pieces]
@@ -81,34 +106,32 @@ class ImageFolders(Source):
         yield Batch(
             pa.RecordBatch.from_arrays(list(found.values()), list(found)),
             [Origin(unit.name, 0, 1) for unit in units],
-            [place.split for place in places] if places[0].split else None,
-            [
+            problems=[
                 Problem(row, "path", f"is in no {place.stray} folder; move it into one")
                 for row, place in enumerate(places)
                 if place.stray
             ],
         )
 
-    def _pictures(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Listed]:
+    def _images(
+        self, files: Iterable[Listed], ignored: Counter[str], box_files: list[str]
+    ) -> Iterator[Listed]:
         for listed in files:
             if listed.given or self.has_suffix(listed.name) or _looks_like_one(listed):
                 yield listed
             else:
                 ignored[suffix_of(listed.name)] += 1
-
-
-def is_among_classes(unit: Unit) -> bool:
-    return Place.of(unit.note).has_classes
+                if len(box_files) < folder_pairs.SAMPLE and folder_pairs.is_box_file(listed.name):
+                    box_files.append(listed.name)
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _described(note: str) -> tuple[dict[str, Feature | str], tuple[str, ...], tuple[str, ...]]:
+def _described(note: str) -> tuple[dict[str, Feature | str], tuple[str, ...]]:
     place = Place.of(note)
-    splits = (place.split,) if place.split else ()
     if place.has_classes and (place.label or place.stray):
-        return _LABELLED, splits, ()
+        return _LABELLED, ()
     remark = f"The split {place.split} has no class folders, so its labels are -1."
-    return _UNLABELLED, splits, (remark,) if place.has_classes else ()
+    return _UNLABELLED, (remark,) if place.has_classes else ()
 
 
 def _looks_like_one(listed: Listed) -> bool:

@@ -1,0 +1,62 @@
+"""Adding what a unit's place says, its split and its `key=value` folders, to what it holds."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from shardwright.schemas.features import NULL, Feature, Tensor
+from shardwright.sources.base import Batch, Description, Piece, Unit
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def partitions_of(name: str) -> tuple[tuple[str, str | None], ...]:
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return tuple(
+        (unquote(key), None if text == _HIVE_NULL else unquote(text))
+        for key, equals, text in pairs
+        if key and equals
+    )
+
+
+def described(unit: Unit, found: Description) -> Description:
+    """A column in the file wins over a folder of the same name."""
+    if not unit.split and not unit.partitions:
+        return found
+    added = {key: _feature(text) for key, text in unit.partitions if key not in found.features}
+    return dataclasses.replace(
+        found,
+        features=found.features | added if added else found.features,
+        splits=(unit.split,) if unit.split else found.splits,
+    )
+
+
+def placed(
+    batches: Iterable[Batch], pieces: Sequence[Piece], columns: Sequence[str]
+) -> Iterator[Batch]:
+    units = {unit.name: unit for unit, _, _ in pieces if unit.split or unit.partitions}
+    for batch in batches:
+        if batch.origins and (unit := units.get(batch.origins[0].file)):
+            if unit.split:
+                batch.splits = []
+                for origin in batch.origins:
+                    batch.splits += [units[origin.file].split] * origin.rows
+            # A table's batch has one origin.
+            for key, text in dict(unit.partitions).items():
+                if key in columns and key not in batch.columns.schema.names:
+                    values = pa.repeat(pa.scalar(text, pa.string()), len(batch.columns))
+                    batch.columns = batch.columns.append_column(key, values)
+        yield batch
+
+
+@functools.lru_cache(maxsize=256)
+def _feature(text: str | None) -> Feature:
+    if text is None:
+        return NULL
+    is_integer = _PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63
+    return Tensor.model_construct(dtype="int64" if is_integer else "string", guessed=True)
