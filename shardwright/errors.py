@@ -117,18 +117,29 @@ def naming_true_cause() -> Iterator[None]:
         raise
 
 
-def _passing_advice(error: BaseException | None) -> str | None:
-    while error is not None and not isinstance(error, JobStillRunningError):
-        if isinstance(error, StoreUnavailableError):
-            return f"{error}.\nRun it again when the store is back. Finished work will be reused."
-        # By its words, since TensorFlow and the import system drop the number. The kinds left out
-        # may quote the user's data.
-        quotes_data = isinstance(error, ShardwrightError | ValueError | LookupError)
-        if not quotes_data and os.strerror(errno.EMFILE) in str(error):
-            return (
-                "too many open files: this process has no file descriptors left.\n"
-                "Raise the limit with `ulimit -n`, or use fewer --workers. "
-                "Finished work will be reused."
-            )
-        error = error.__context__
+def lacks_descriptors(error: BaseException) -> bool:
+    """By the words, since TensorFlow, HTTP clients and the import system drop the number."""
+    may_quote_data = ShardwrightError | ValueError | LookupError
+    return any(
+        not isinstance(one, may_quote_data) and os.strerror(errno.EMFILE) in str(one)
+        for one in _causes(error)
+    )
+
+
+def _passing_advice(error: BaseException) -> str | None:
+    if lacks_descriptors(error):
+        return (
+            "too many open files: this process has no file descriptors left.\n"
+            "Raise the limit with `ulimit -n`, or use fewer --workers. "
+            "Finished work will be reused."
+        )
+    for one in _causes(error):
+        if isinstance(one, StoreUnavailableError):
+            return f"{one}.\nRun it again when the store is back. Finished work will be reused."
     return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None and not isinstance(error, JobStillRunningError):
+        yield error
+        error = error.__context__

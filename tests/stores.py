@@ -1,8 +1,10 @@
-"""Emulators of S3 and Cloud Storage on 127.0.0.1, and small sources to put in them."""
+"""MinIO and a Cloud Storage server on 127.0.0.1, and small sources to put in them."""
 
 import contextlib
+import shutil
+import socket
 import subprocess
-import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -11,63 +13,78 @@ import pytest
 from PIL import Image
 
 from shardwright import storage
+from shardwright.storage import objects, retries
+from tests import gcs_server
+from tests.gcs_server import BUCKET
 
-BUCKET = "shards"
-
-# Each prints its port, and serves until its input closes.
-_MOTO = f"""
-import sys, urllib.request
-from moto.server import ThreadedMotoServer
-server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-server.start()
-port = server.get_host_and_port()[1]
-urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{{port}}/{BUCKET}", method="PUT"))
-print(port, flush=True)
-sys.stdin.read()
-"""
-_GCS = f"""
-import http.server, sys, threading
-from gcp_storage_emulator.server import Router, create_server
-# As it comes it serves one connection at a time, and pyarrow opens some long before using them.
-http.server.HTTPServer = http.server.ThreadingHTTPServer
-turn, handle = threading.Lock(), Router.handle
-def in_turn(router, method):
-    with turn:
-        handle(router, method)
-Router.handle = in_turn
-with create_server("127.0.0.1", 0, in_memory=True, default_bucket="{BUCKET}") as server:
-    print(server._api._httpd.server_port, flush=True)
-    sys.stdin.read()
-"""
+_KEY = "testing-key"
 
 
-@contextlib.contextmanager
-def _serving(program):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", program], **pipes) as server:
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def s3_client(endpoint):
+    """Another party's client, for what Shardwright itself never asks of a store."""
+    import boto3
+
+    keys = {"aws_access_key_id": _KEY, "aws_secret_access_key": _KEY}
+    return boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    if not (minio := shutil.which("minio")):
+        pytest.skip("minio is not on the PATH; conda-forge's minio-server has it")
+    home, port = tmp_path_factory.mktemp("minio"), free_port()
+    settings = {
+        "HOME": str(home),
+        "MINIO_ROOT_USER": _KEY,
+        "MINIO_ROOT_PASSWORD": _KEY,
+        **dict.fromkeys(["MINIO_BROWSER", "MINIO_UPDATE", "MINIO_CALLHOME_ENABLE"], "off"),
+    }
+    command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", home / "data"]
+    with subprocess.Popen(command, env=settings) as server:
         try:
-            yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+            while True:
+                assert server.poll() is None, "MinIO did not start"
+                with contextlib.suppress(ConnectionRefusedError):
+                    socket.create_connection(("127.0.0.1", port)).close()
+                    break
+                time.sleep(0.05)
+            # The client retries the 503 that MinIO gives while it starts.
+            s3_client(f"http://127.0.0.1:{port}").create_bucket(Bucket=BUCKET)
+            yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint():
-    with _serving(_MOTO) as endpoint:
-        yield endpoint
+@pytest.fixture
+def gcs(monkeypatch):
+    """The server, with an empty `folder`."""
+    with gcs_server.serving() as server:
+        server.folder = point_at(monkeypatch, "gs", server.endpoint)
+        yield server
+    objects._bucket.cache_clear()
 
 
-@pytest.fixture(scope="session")
-def gs_endpoint():
-    with _serving(_GCS) as endpoint:
-        yield endpoint
+@pytest.fixture
+def gs_endpoint(gcs):
+    return gcs.endpoint
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Passing faults are retried for a second, not for minutes."""
+    monkeypatch.setattr(retries, "PATIENCE", 1.0)
 
 
 def point_at(monkeypatch, scheme, endpoint):
     """Sends a store's requests to a loopback server, and gives a fresh folder in it."""
     monkeypatch.setenv("AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST", endpoint)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", _KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", _KEY)
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
     monkeypatch.delenv("AWS_PROFILE", raising=False)
     return f"{scheme}://{BUCKET}/{uuid.uuid4().hex[:8]}"
@@ -75,14 +92,14 @@ def point_at(monkeypatch, scheme, endpoint):
 
 @pytest.fixture(params=["s3", "gs"])
 def store(request, monkeypatch):
-    """An empty folder in each emulator."""
+    """An empty folder in each kind of store."""
     endpoint = request.getfixturevalue(f"{request.param}_endpoint")
     return point_at(monkeypatch, request.param, endpoint)
 
 
 @pytest.fixture
 def any_store(gs_endpoint, monkeypatch):
-    """An empty folder in the quicker emulator, for what does not depend on the kind of store."""
+    """An empty folder in the quicker server, for what does not depend on the kind of store."""
     return point_at(monkeypatch, "gs", gs_endpoint)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import OutputError, ShardwrightError, SourceError, output_error
+from shardwright.errors import OutputError, ShardwrightError, SourceError, output_error, true_cause
 from shardwright.pipelines import staging, status, summary
 from shardwright.pipelines.result import Result
 from shardwright.pipelines.run import Run
@@ -20,9 +20,6 @@ from shardwright.pipelines.state import State
 from shardwright.pipelines.steps import describing, publishing
 from shardwright.transforms.failures import Failure
 from shardwright.transforms.stages import Handover
-
-_TRIES = 3
-"""For a task that fails on an object store, in place of the retries of a runner."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ def begin(run: Run) -> Handover:
 
 
 def work(function: Callable[[Run, Any], Any], run: Run, item: Any) -> Any:
-    return item if isinstance(item, Ended) else _attempt(run, lambda: _retried(function, run, item))
+    return item if isinstance(item, Ended) else _attempt(run, lambda: function(run, item))
 
 
 def gather(function: Callable[..., Handover], run: Run, state: Any, results: list[Any]) -> Handover:
@@ -110,16 +107,6 @@ def _attempt(run: Run, step: Callable[[], Any]) -> Any:
     return outcome
 
 
-def _retried(function: Callable[[Run, Any], Any], run: Run, item: Any) -> Any:
-    for _ in range(_TRIES - 1 if storage.is_remote(run.output) else 0):
-        try:
-            return function(run, item)
-        except Exception as error:
-            if not isinstance(error, OSError) and not isinstance(error.__context__, OSError):
-                raise
-    return function(run, item)
-
-
 def _guarded(run: Run, items: Iterable[Any]) -> Iterator[Any]:
     """Items may be made as they are handed out, so that can fail too."""
     try:
@@ -154,9 +141,10 @@ def _after_error(run: Run, error: Exception) -> Ended:
         if recovered := _recovered(run):
             return recovered
     error = output_error(error, run.output) if isinstance(error, OSError) else error
+    cause = true_cause(error)
     # Steps in the launcher's process hear of it from the watcher, and the others from the mark.
-    run.watcher.fail(error)
-    failure = Failure.of(run.watcher.failure or error)
+    run.watcher.fail(cause)
+    failure = Failure.of(run.watcher.failure or cause)
     with contextlib.suppress(OSError):
         if status.OPEN in (marks := status.marks(run)) and status.FAILURE not in marks:
             status.write(run, status.FAILURE, failure.to_bytes())

@@ -6,16 +6,22 @@ import time
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, UsageError, output_error
+from shardwright.errors import (
+    JobStillRunningError,
+    ShardwrightError,
+    UsageError,
+    naming_true_cause,
+    output_error,
+)
 from shardwright.pipelines import progress, runners, staging, status
 from shardwright.pipelines.jobs import Job, is_paths, read_job
 from shardwright.pipelines.result import Result
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.spooling import with_spooled
 from shardwright.sources import listing
-from shardwright.storage.clients import require_client
 
 
+@naming_true_cause()
 def convert(
     source: Any = None, output: str | os.PathLike[str] | None = None, **options: Any
 ) -> Result:
@@ -34,7 +40,6 @@ def launch(job: Job, watcher: progress.Watcher) -> Result:
     paths = job.source if is_paths(job.source) else ()
     runner = runners.choose(job.options, job.beam_options)
     runner.check([*(listing.split_alias(path)[1] for path in paths), job.output])
-    require_client(job.output)
     listing.refuse_overlap(paths, job.output)
     run = Run(paths, job.output, job.options, job.declared, awaited=runner.awaited)
     try:
@@ -51,13 +56,21 @@ def launch(job: Job, watcher: progress.Watcher) -> Result:
 
 def _await(run: Run, source: Any, runner: runners.Runner, watcher: progress.Watcher) -> Result:
     staging.read_base(run)
-    is_new = not storage.is_folder(run.output)
-    with progress.watching(run.id, watcher), staging.claimed(run):
+    with contextlib.ExitStack() as stack:
+        if not storage.is_remote(run.output) and not storage.is_folder(run.output):
+            stack.callback(storage.remove_if_empty, run.output)
+        stack.enter_context(progress.watching(run.id, watcher))
+        stack.enter_context(staging.claimed(run))
         try:
             result = _result_of(run, source, runner, watcher)
+        except JobStillRunningError:
+            # Its files are the job's now, as they are when a launcher dies.
+            raise
         except BaseException as error:
             watcher.fail(error)
-            _clean_up(run, is_new)
+            with contextlib.suppress(OSError, ShardwrightError):
+                status.close(run)
+                staging.clear_dead_runs(run, keep_work=True)
             raise
         # The data set is whole, and the next run clears what is left.
         with contextlib.suppress(OSError):
@@ -68,10 +81,14 @@ def _await(run: Run, source: Any, runner: runners.Runner, watcher: progress.Watc
 def _result_of(run: Run, source: Any, runner: runners.Runner, watcher: progress.Watcher) -> Result:
     try:
         _submit(run, source, runner, watcher)
-    except ShardwrightError:
+    except ShardwrightError as error:
         # A runner may fail after the data set is published.
-        if status.RESULT not in status.marks(run):
-            raise
+        try:
+            is_published = status.RESULT in status.marks(run)
+        except OSError:
+            is_published = False
+        if not is_published:
+            raise error
     return Result.from_bytes(status.read(run, status.RESULT))
 
 
@@ -86,11 +103,3 @@ def _submit(run: Run, source: Any, runner: runners.Runner, watcher: progress.Wat
 
     with runner.started(run.options.verify):
         return runner.run(build, watcher)
-
-
-def _clean_up(run: Run, is_new: bool) -> None:
-    with contextlib.suppress(OSError, ShardwrightError):
-        status.close(run)
-        staging.clear_dead_runs(run, keep_work=True)
-        if is_new:
-            storage.remove_if_empty(run.output)

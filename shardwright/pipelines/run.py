@@ -12,6 +12,8 @@ from shardwright.pipelines.progress import Watcher, watcher_of
 from shardwright.schemas.declared import Declared
 
 STAGING = "_staging"
+RUN_PREFIX = "shardwright-"
+"""Of a run's folder in staging, where nothing named otherwise is ours to delete."""
 _MOST_SOURCES = 100
 """In a graph, which holds a copy of the run for each step."""
 
@@ -34,7 +36,7 @@ class Run:
 
     @property
     def staging(self) -> str:
-        return storage.join(self.output, STAGING, self.id)
+        return storage.join(self.output, STAGING, RUN_PREFIX + self.id)
 
     @property
     def scratch(self) -> str:

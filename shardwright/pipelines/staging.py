@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shardwright import storage
 from shardwright.errors import OutputError
-from shardwright.pipelines.run import STAGING, Run
+from shardwright.pipelines.run import RUN_PREFIX, STAGING, Run
 from shardwright.schemas.manifest import (
     MANIFEST,
     SPAN_NAME,
@@ -22,10 +22,11 @@ from shardwright.schemas.manifest import (
 ENDED = "ended"
 CONTENTS = "contents.txt"
 """In each span: the names of the files that we wrote there, which alone may be deleted."""
-_RUN_ID = re.compile(r"[0-9a-f]{12}")
+_RUN_ENTRY = re.compile(rf"\.?{RUN_PREFIX}([0-9a-f]{{12}})(\.lock|-turn\.lock)?")
+"""A run's folder, or one of its two lock files."""
+_TURN = "-turn"
 _SILENCE_NS = 24 * 3600 * 10**9
 """A run that holds no lock counts as dead when it has written nothing for this long."""
-_LOCKED = "locked"
 
 
 def read_base(run: Run) -> bytes | None:
@@ -74,13 +75,27 @@ def place_span(folder: str, final: str) -> None:
 def claimed(run: Run) -> Iterator[None]:
     """Marks the run as live while the block lasts, by a lock that dies with the process."""
     with contextlib.ExitStack() as held:
-        if not storage.is_remote(run.output):
+        held.callback(_tidy, run)
+        while not storage.is_remote(run.output) and not os.path.isdir(run.staging):
             os.makedirs(run.output, exist_ok=True)
-            # Under the output's lock, so that nobody sees the folder before it is held.
-            with storage.locked(run.output):
-                os.makedirs(run.staging)
+            Path(run.output, STAGING).mkdir(exist_ok=True)
+            try:
                 held.enter_context(storage.locked(run.staging))
-                Path(run.staging, _LOCKED).touch()
+            except FileNotFoundError:
+                # A run that ended has just removed the empty staging folder.
+                continue
+            os.mkdir(run.staging)
+        yield
+
+
+@contextlib.contextmanager
+def turn(run: Run) -> Iterator[None]:
+    """On a disk, attempts take turns, since one renames the folder that the other writes in."""
+    with contextlib.ExitStack() as held:
+        if not storage.is_remote(run.output):
+            held.callback(_tidy, run)
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                held.enter_context(storage.locked(run.staging + _TURN))
         yield
 
 
@@ -99,25 +114,28 @@ def abandon(run: Run, keep_work: bool = True) -> None:
 
 def remove_staging(run: Run) -> None:
     _remove_run_folder(run.staging)
-    with _exclusive(run.output):
-        storage.remove_if_empty(storage.join(run.output, STAGING))
+    _tidy(run)
 
 
 def clear_dead_runs(run: Run, keep_work: bool = False) -> None:
     """Removes the spans that dead runs never published, or retired but left, and their staging."""
-    root = storage.join(run.output, STAGING)
-    with _exclusive(run.output):
-        ids = (name for name in storage.children(root) if _RUN_ID.fullmatch(name))
-        dead = {name for name in ids if name != run.id and _is_dead(storage.join(root, name))}
+    root = storage.parent(run.staging)
+    ids = {found[1] for name in storage.children(root) if (found := _RUN_ENTRY.fullmatch(name))}
+    folders = {one: storage.join(root, RUN_PREFIX + one) for one in ids - {run.id}}
+    dead = {one for one, folder in folders.items() if _is_dead(folder)}
     _remove_unpublished(run.output, dead)
-    for name in () if keep_work else dead:
-        _remove_run_folder(storage.join(root, name))
+    for one in () if keep_work else dead:
+        _remove_run_folder(folders[one])
     for name in read_manifest(run.output).retired if is_dataset(run.output) else ():
         remove_span(storage.join(run.output, name))
 
 
 def remove_span(folder: str) -> None:
     """Removes our files, and the folder unless someone has put others in it."""
+    if os.path.islink(folder):
+        # What it leads to may be another data set's.
+        storage.remove(folder)
+        return
     listing = storage.join(folder, CONTENTS)
     with contextlib.suppress(FileNotFoundError):
         ours = (
@@ -131,11 +149,16 @@ def remove_span(folder: str) -> None:
     storage.remove_if_empty(folder)
 
 
+def _tidy(run: Run) -> None:
+    with contextlib.suppress(OSError):
+        storage.remove_if_empty(storage.parent(run.staging))
+
+
 def _remove_run_folder(folder: str) -> None:
     if not storage.is_remote(folder):
         # The mark goes last, so that a kill part-way still leaves a run that is seen to be dead.
         for path in Path(folder).glob("*"):
-            if path.name != _LOCKED:
+            if path.name != ENDED:
                 (storage.remove_tree if path.is_dir() else storage.remove)(str(path))
     storage.remove_tree(folder)
 
@@ -150,18 +173,26 @@ def _remove_unpublished(output: str, run_ids: set[str]) -> None:
             storage.remove_tree(storage.join(output, name))
 
 
-def _exclusive(output: str) -> contextlib.AbstractContextManager[None]:
-    local = not storage.is_remote(output) and os.path.isdir(output)
-    return storage.locked(output) if local else contextlib.nullcontext()
-
-
 def _is_dead(folder: str) -> bool:
-    try:
-        names = storage.children(folder)
-        if not storage.is_remote(folder) and (_LOCKED in names or not names):
-            with storage.locked(folder, wait=False):
-                return True
-        newest = max((file.modified_ns for file in storage.walk(folder)), default=0)
-    except (BlockingIOError, FileNotFoundError, NotADirectoryError):
+    if os.path.islink(folder):
         return False
-    return ENDED in names or time.time_ns() - newest > _SILENCE_NS
+    try:
+        if not storage.is_remote(folder):
+            _release_locks(folder)
+        if ENDED in storage.children(folder):
+            return True
+        newest = max((file.modified_ns for file in storage.walk(folder)), default=0)
+    except (BlockingIOError, PermissionError, FileNotFoundError, NotADirectoryError):
+        return False
+    return time.time_ns() - newest > _SILENCE_NS
+
+
+def _release_locks(folder: str) -> None:
+    """Removes the lock files that a killed run left. Raises BlockingIOError if the run is live."""
+    if os.path.exists(storage.lock_file(folder)):
+        with storage.locked(folder, wait=False), contextlib.suppress(FileNotFoundError):
+            Path(folder, ENDED).touch()
+    for name in (folder + _TURN, storage.join(storage.parent(storage.parent(folder)), MANIFEST)):
+        if os.path.exists(storage.lock_file(name)):
+            with storage.locked(name, wait=False):
+                pass

@@ -20,10 +20,7 @@ _PUBLISHING = "publishing-"
 
 
 def marks(run: Run) -> list[str]:
-    try:
-        return storage.children(_folder(run))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    return storage.children(_folder(run))
 
 
 def read(run: Run, mark: str) -> bytes:
@@ -51,7 +48,7 @@ def publishing(run: Run) -> Iterator[None]:
     them always sees the other.
     """
     if not storage.is_remote(run.output):
-        with _turn(run):
+        with staging.turn(run):
             yield
         return
     mark = _PUBLISHING + uuid.uuid4().hex
@@ -64,22 +61,12 @@ def publishing(run: Run) -> Iterator[None]:
 
 def close(run: Run, succeeded: bool = False) -> None:
     """Ends the run, and removes what it has not published. A failed run keeps its finished work."""
-    with _turn(run):
+    with staging.turn(run):
         storage.remove(storage.join(_folder(run), OPEN))
         if any(mark.startswith(_PUBLISHING) for mark in marks(run)):
             # That attempt closes the run again when it is done.
             return
         staging.abandon(run, keep_work=not (succeeded or published(run)))
-
-
-@contextlib.contextmanager
-def _turn(run: Run) -> Iterator[None]:
-    """On a disk, attempts take turns, since one renames the folder that the other writes in."""
-    with contextlib.ExitStack() as held:
-        if not storage.is_remote(run.output):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                held.enter_context(storage.locked(_folder(run)))
-        yield
 
 
 def _folder(run: Run) -> str:

@@ -1,7 +1,6 @@
 """Local paths and object stores, behind one set of functions on plain strings."""
 
 from shardwright.storage.files import (
-    File,
     children,
     has_changed,
     is_folder,
@@ -17,10 +16,11 @@ from shardwright.storage.files import (
     sync,
     write_bytes,
 )
+from shardwright.storage.identity import File
 from shardwright.storage.listing import glob, is_pattern, reaches, walk
 from shardwright.storage.paths import absolute, basename, is_inside, is_remote, join, parent
 from shardwright.storage.sinks import Sink, create, drop_cache
-from shardwright.storage.swap import locked, swap
+from shardwright.storage.swap import lock_file, locked, swap
 
 __all__ = [
     "File",
@@ -39,6 +39,7 @@ __all__ = [
     "join",
     "link",
     "local_copy",
+    "lock_file",
     "locked",
     "open_input",
     "parent",

@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from shardwright.storage.files import File, children, entries, is_folder, on_disk, stat
+from shardwright.storage import objects
+from shardwright.storage.files import children, is_folder, stat
+from shardwright.storage.identity import File, on_disk
 from shardwright.storage.paths import is_remote, join
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -37,13 +39,9 @@ def _walk_disk(folder: str, skip: Callable[[str], bool], above: tuple[str, ...])
 
 
 def _walk_store(folder: str, skip: Callable[[str], bool]) -> Iterator[File]:
-    for name, found in sorted(entries(folder).items()):
-        if skip(name):
-            continue
-        if found:
-            yield File(join(folder, name), *found)
-        else:
-            yield from _walk_store(join(folder, name), skip)
+    for name, found in objects.entries(folder):
+        if not skip(name):
+            yield from [found] if isinstance(found, File) else _walk_store(found, skip)
 
 
 def is_pattern(path: str) -> bool:

@@ -1,19 +1,12 @@
-"""Path arithmetic, and the filesystem that serves a path."""
+"""Path arithmetic."""
 
-import datetime
-import functools
 import os
 import posixpath
 import re
-from urllib.parse import urlsplit
-
-from pyarrow import fs
 
 from shardwright.errors import UsageError
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
-_PATIENCE = datetime.timedelta(minutes=1)
-"""For each request. By default, missing credentials would be retried in silence for 15 minutes."""
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -41,39 +34,3 @@ def is_inside(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it, through links too."""
     path, folder = (p if is_remote(p) else os.path.realpath(p) for p in (path, folder))
     return (path + "/").startswith(folder.rstrip("/") + "/")
-
-
-def locate(path: str) -> tuple[fs.FileSystem, str]:
-    """The filesystem for a path, and the path as that filesystem spells it."""
-    if not is_remote(path):
-        return fs.LocalFileSystem(), path
-    scheme, _, inner = path.partition("://")
-    if scheme == "gs":
-        return _gcs(gcs_emulator()), inner
-    return _s3(s3_endpoint(), inner.partition("/")[0]), inner
-
-
-def gcs_emulator() -> str | None:
-    return os.environ.get("STORAGE_EMULATOR_HOST")
-
-
-def s3_endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-
-
-@functools.cache
-def _gcs(emulator: str | None) -> fs.FileSystem:
-    if not emulator:
-        return fs.GcsFileSystem(retry_time_limit=_PATIENCE)
-    url = urlsplit(emulator)
-    return fs.GcsFileSystem(
-        anonymous=True, scheme=url.scheme, endpoint_override=url.netloc, retry_time_limit=_PATIENCE
-    )
-
-
-@functools.cache
-def _s3(endpoint: str | None, bucket: str) -> fs.FileSystem:
-    if not endpoint:
-        return fs.S3FileSystem(region=fs.resolve_s3_region(bucket))
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)

@@ -11,8 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from shardwright.storage import objects
 from shardwright.storage.files import replacing
-from shardwright.storage.paths import is_remote, locate
+from shardwright.storage.paths import is_remote
 
 _BLOCK = 4 << 20
 _PAGE = 4096
@@ -28,12 +29,8 @@ class Sink(Protocol):
 def create(path: str) -> Iterator[Sink]:
     """A new file, which takes its name when the block ends well."""
     if is_remote(path):
-        # Closing an upload commits it, and pyarrow cannot abort one, so under the final name a
-        # failed attempt would replace the file that another attempt has finished.
-        with replacing(path) as temporary:
-            filesystem, inner = locate(temporary)
-            with filesystem.open_output_stream(inner, compression=None) as stream:
-                yield stream
+        with objects.create(path) as upload:
+            yield upload
         return
     with replacing(path) as temporary, open(temporary, "wb", buffering=0) as file:
         with ThreadPoolExecutor(1) as disk:

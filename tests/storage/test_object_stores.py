@@ -1,4 +1,4 @@
-"""Every command from and to gs:// and s3://, on emulators."""
+"""Every command from and to gs:// and s3://."""
 
 import json
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import math
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import JobStillRunningError, ShardwrightError, UsageError, true_cause
 from shardwright.pipelines.progress import Watcher
+from shardwright.storage import retries
 
 Build = Callable[[Any, int], Any]
 """Adds the graph to a pipeline, given how many lanes to start it in."""
@@ -91,22 +93,60 @@ class Runner(ABC):
                 raise watcher.failure from None
             if failure := Failure.reported_in(error):
                 raise failure.as_error() from None
+            if (cause := true_cause(error)) is not error:
+                raise cause from error
             if isinstance(error, ShardwrightError):
                 raise
             reason = f"{type(error).__name__}: {str(error).strip()[-_QUOTED_CHARACTERS:]}"
             raise ShardwrightError(f"the job failed on --runner {self.name}. {reason}") from error
 
 
-def wait_for(job: Any) -> None:
+def wait_for(job: Any, where: str = "its runner") -> None:
     """Waits for a Beam job, and takes it down if the launcher is interrupted."""
     try:
-        state = job.wait_until_finish()
+        state = _final_state(job, where)
     except KeyboardInterrupt:
         with contextlib.suppress(Exception):
             job.cancel()
         raise
     if state not in (None, "DONE"):
         raise RuntimeError(f"it ended in the state {state}")
+
+
+def _final_state(job: Any, where: str) -> str | None:
+    """Beam raises alike when a job fails and when asking about it does. Only its state tells."""
+    from apache_beam.runners.runner import PipelineState
+
+    from shardwright.transforms.failures import Failure
+
+    pauses = retries.pauses()
+    while True:
+        began = time.monotonic()
+        try:
+            state = job.wait_until_finish()
+            if state is None or PipelineState.is_terminal(state):
+                return state
+            reason = f"its state is {state}"
+        except Exception as error:
+            reason, state = f"{type(error).__name__}: {error}", None
+            with contextlib.suppress(Exception):
+                state = job.state
+            if state == PipelineState.DONE:
+                return state
+            if Failure.reported_in(error):
+                raise
+            if PipelineState.is_terminal(state):
+                # For the job's own error, since this one may have been the poll's.
+                return job.wait_until_finish()
+        if state and time.monotonic() - began > retries.PATIENCE / 5:
+            # Polling worked for a good while, so this is a new fault.
+            pauses = retries.pauses()
+        if (pause := next(pauses, None)) is None:
+            raise JobStillRunningError(
+                f"lost touch with the job ({reason[:_QUOTED_CHARACTERS]}).\n"
+                f"It was not cancelled, and will publish if it succeeds. Follow it at {where}."
+            )
+        time.sleep(pause)
 
 
 def take_flags(flags: list[str], *names: str) -> tuple[argparse.Namespace, list[str]]:

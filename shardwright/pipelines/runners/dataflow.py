@@ -91,5 +91,5 @@ class Dataflow(Runner):
             watcher.begin(f"Running on Dataflow: {page}")
             # Only now, since Beam's warnings are all that explains a slow submission.
             with quiet():
-                wait_for(job)
+                wait_for(job, page)
         return None

@@ -177,20 +177,6 @@ def test_a_job_that_fails_alone_leaves_no_shard(source, any_store, monkeypatch):
     assert sw.convert(source, output, shards=2).reused_tasks == 1
 
 
-def test_a_task_is_tried_again_when_a_store_falters(source, any_store, monkeypatch):
-    errors = [ConnectionResetError(), TimeoutError()]
-
-    def falter(attempt):
-        if errors:
-            raise errors.pop()
-        return attempt()
-
-    monkeypatch.setitem(globals(), "_attempting", falter)
-    monkeypatch.setattr(sharding, "finish", _finish)
-    assert sw.convert(source, f"{any_store}/out").records == 120
-    assert not errors
-
-
 def test_an_error_among_lazy_items_is_reported_cleanly(source, out, monkeypatch):
     plan_tasks = surveying.plan_tasks
 

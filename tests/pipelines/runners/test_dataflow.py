@@ -15,7 +15,7 @@ import shardwright as sw
 from shardwright.cli import template
 from shardwright.pipelines import runners
 from shardwright.pipelines.options import Options
-from shardwright.storage import clients, paths
+from shardwright.storage import objects
 from tests.support import column, write_parquet
 
 ROOT = Path(__file__).parents[3]
@@ -33,8 +33,7 @@ DRY_RUN = [*COMMON, "--dry_run=True", "--temp_location=gs://bucket/temp"]
 
 @pytest.fixture(autouse=True)
 def no_store(monkeypatch):
-    for module, name in ((paths, "_gcs"), (clients, "_gcs_client")):
-        monkeypatch.setattr(module, name, lambda _: pytest.fail("gs:// was touched"))
+    monkeypatch.setattr(objects, "_bucket", lambda *_: pytest.fail("gs:// was touched"))
 
 
 @pytest.fixture

@@ -1,0 +1,186 @@
+"""Objects in a store, as files and folders."""
+
+import contextlib
+import functools
+import io
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from shardwright.storage.bucket import Bucket, Upload
+from shardwright.storage.identity import File
+
+_LEAST_READ = 64 << 10
+_MOST_READ_AHEAD = 8 << 20
+_PART = 16 << 20
+
+
+def locate(path: str) -> tuple[Bucket, str]:
+    """The bucket of a gs:// or s3:// path, and the key in it."""
+    scheme, _, inner = path.partition("://")
+    name, _, key = inner.partition("/")
+    if scheme == "gs":
+        endpoint = os.environ.get("STORAGE_EMULATOR_HOST")
+    else:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    # By process too, since a forked child must not talk on its parent's connections.
+    with _connecting.setdefault(os.getpid(), threading.Lock()):
+        return _bucket(scheme, name, endpoint, os.getpid()), key
+
+
+_connecting: dict[int, threading.Lock] = {}
+
+
+@functools.cache
+def _bucket(scheme: str, name: str, endpoint: str | None, process: int) -> Bucket:
+    if scheme == "gs":
+        from shardwright.storage.gcs import GcsBucket
+
+        return GcsBucket(name, endpoint)
+    from shardwright.storage.s3 import S3Bucket
+
+    return S3Bucket(name, endpoint)
+
+
+def stat(path: str) -> File | None:
+    bucket, key = locate(path)
+    with contextlib.suppress(FileNotFoundError):
+        return bucket.stat(key) if key else None
+    return None
+
+
+def is_folder(path: str) -> bool:
+    bucket, prefix = locate(_as_prefix(path))
+    with contextlib.suppress(FileNotFoundError):
+        return any(
+            page.files or page.folders or not prefix for page in bucket.pages(prefix, size=1)
+        )
+    return False
+
+
+def entries(folder: str) -> list[tuple[str, File | str]]:
+    """By name, the files directly in a folder and the paths of its folders. A name may be both."""
+    bucket, prefix = locate(_as_prefix(folder))
+    start = len(bucket.root + prefix)
+    found: list[tuple[str, File | str]] = []
+    with contextlib.suppress(FileNotFoundError):
+        for page in bucket.pages(prefix):
+            # An object named as the folder is a placeholder, which some tools write.
+            found += ((file.path[start:], file) for file in page.files if file.path[start:])
+            found += ((key[len(prefix) : -1], bucket.root + key) for key in page.folders)
+    return sorted(found, key=lambda entry: entry[0])
+
+
+def remove(path: str) -> None:
+    bucket, key = locate(path)
+    with contextlib.suppress(FileNotFoundError):
+        bucket.delete(key)
+
+
+def remove_tree(folder: str) -> None:
+    bucket, prefix = locate(_as_prefix(folder))
+    with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(8) as pool:
+        for page in bucket.pages(prefix, delimiter=""):
+            list(pool.map(remove, [file.path for file in page.files]))
+
+
+def _as_prefix(folder: str) -> str:
+    return folder if folder.endswith("/") else folder + "/"
+
+
+class RangedFile(io.RawIOBase):
+    """Reads an object by ranges. Seeking asks nothing, and no range starts at or past the end."""
+
+    def __init__(self, path: str) -> None:
+        self._bucket, self._key = locate(path)
+        self._size = self._bucket.stat(self._key).size
+        self._position = 0
+        self._held, self._held_at = b"", 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("it points to before its own start")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        stop = self._size if size is None or size < 0 else min(start + size, self._size)
+        if start >= stop:
+            return b""
+        offset = start - self._held_at
+        follows = 0 <= offset <= len(self._held)
+        data = self._held[offset : stop - self._held_at] if follows else b""
+        if (missing := start + len(data)) < stop:
+            # Reading in order earns ever larger requests.
+            ahead = min(2 * len(self._held), _MOST_READ_AHEAD) if follows else 0
+            end = min(max(stop, missing + max(ahead, _LEAST_READ)), self._size)
+            self._held, self._held_at = self._bucket.read(self._key, missing, end), missing
+            if len(self._held) != end - missing:
+                raise OSError("it changed while being read")
+            data += self._held[: stop - missing]
+        self._position = stop
+        return data
+
+
+@contextlib.contextmanager
+def create(path: str) -> Iterator["_PartSink"]:
+    """An object that appears when the block ends well."""
+    with ThreadPoolExecutor(1) as network:
+        sink = _PartSink(*locate(path), network)
+        try:
+            yield sink
+            sink.finish()
+        except BaseException:
+            sink.abort()
+            raise
+
+
+class _PartSink:
+    """Uploads one part behind the caller. What fits in one part is written in one request."""
+
+    def __init__(self, bucket: Bucket, key: str, network: ThreadPoolExecutor) -> None:
+        self._bucket, self._key, self._network = bucket, key, network
+        self._part = io.BytesIO()
+        self._parts = 0
+        self._upload: Upload | None = None
+        self._sending: Future[None] | None = None
+
+    def write(self, data: Any, /) -> None:
+        rest = memoryview(data)
+        rest = rest.cast("B") if rest.nbytes else memoryview(b"")
+        # S3 takes 10,000 parts, so they grow. A full part waits, so that the last is never empty.
+        while len(rest) > (room := (_PART << self._parts // 1000) - self._part.tell()):
+            self._part.write(rest[:room])
+            rest = rest[room:]
+            self._send(last=False)
+        self._part.write(rest)
+
+    def finish(self) -> None:
+        if self._upload:
+            self._send(last=True).result()
+        else:
+            self._bucket.write(self._key, self._part.getvalue())
+
+    def abort(self) -> None:
+        self._network.shutdown()
+        if self._upload:
+            with contextlib.suppress(OSError):
+                self._upload.abort()
+
+    def _send(self, last: bool) -> Future[None]:
+        if self._sending:
+            self._sending.result()
+        self._upload = self._upload or self._bucket.upload(self._key)
+        self._sending = self._network.submit(self._upload.send, self._part.getvalue(), last)
+        self._part, self._parts = io.BytesIO(), self._parts + 1
+        return self._sending
