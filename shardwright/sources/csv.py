@@ -2,29 +2,23 @@
 
 import bisect
 import contextlib
-import functools
 import itertools
 import json
-import os
 import re
 import shutil
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from shardwright import storage
-from shardwright.errors import SourceError, count, some
-from shardwright.schemas import arrays
+from shardwright.errors import SourceError, count
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import names_in
-from shardwright.sources import csv_dialects, csv_types
+from shardwright.sources import csv_rows, csv_scans, csv_types
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -35,14 +29,15 @@ from shardwright.sources.base import (
     Unit,
     reading,
 )
-from shardwright.sources.csv_dialects import BLOCK_BYTES, Dialect
-from shardwright.sources.csv_types import Guess
+from shardwright.sources.batches import column_of
+from shardwright.sources.csv_dialects import Settings
+from shardwright.sources.csv_rows import BLOCK_BYTES, Dialect
+from shardwright.sources.csv_types import THOUSANDS, Guess
 from shardwright.sources.images.formats import has_picture_suffix, read_head
 from shardwright.sources.images.locating import files_near, leads_to_file
 
 _MOST_MARKS = 1024
 """Places where reading can start. Every task carries its file's list of them."""
-_THREADS = min(8, os.cpu_count() or 1)
 _INDEX = "index"
 
 
@@ -57,6 +52,7 @@ class _Note(NamedTuple):
 class Csv(Source):
     name: ClassVar[str] = "csv"
     suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+    takes: ClassVar[tuple[str, ...]] = ("header", "delimiter", "quoting", "null", "encoding")
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
@@ -70,70 +66,56 @@ class Csv(Source):
         return super().select((one for one in files if not has_picture_suffix(one.name)), ignored)
 
     def describe(self, unit: Unit) -> Description:
+        drops = any(spec.get("drop") for spec in self.declared.features.values())
+        given = {k: tuple(v) if isinstance(v, list) else v for k, v in self.settings.items()}
+        settings = Settings(**given, hides_cells=drops or self.columns is not None)
         with self._opened(unit) as file:
-            if (dialect := csv_dialects.sniff(file)) is None:
+            if (scan := csv_scans.scan(file, settings)) is None:
                 return Description({}, 0, 0)
-            guesses, marks = [Guess()] * len(dialect.header), [(0, dialect.start)]
-            size = file.size()
-            blocks = csv_dialects.blocks(file, dialect.delimiter, dialect.start, size)
-            for block, rows, found in _in_parallel(functools.partial(_examine, dialect), blocks):
-                guesses = [known & new for known, new in zip(guesses, found, strict=True)]
-                marks.append((marks[-1][0] + rows, marks[-1][1] + len(block)))
-                if marks[-1][1] == size:
-                    csv_dialects.refuse_open_quote(block, dialect.delimiter)
+            dialect, guesses = scan.head.dialect, scan.found.guesses
             names = self._names(dialect.header, guesses)
+        marks = [(0, dialect.start)]
+        for rows, nbytes in scan.found.sizes:
+            marks.append((marks[-1][0] + rows, marks[-1][1] + nbytes))
         marks = [*marks[: -1 : 1 + len(marks) // _MOST_MARKS], marks[-1]]
         columns = [(name, one) for name, one in zip(names, guesses, strict=True) if name]
         features: dict[str, Feature | str] = {}
         for name, one in columns:
-            features[name] = "two columns have this name" if name in features else one.feature
+            specs = self.declared.specs_for(name).values()
+            feature = one.feature([str(spec["dtype"]) for spec in specs if "dtype" in spec])
+            features[name] = "two columns have this name" if name in features else feature
         return Description(
             features,
             marks[-1][0],
-            size - dialect.start,
+            marks[-1][1] - dialect.start,
             [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(marks)],
             note=json.dumps(_Note(dialect, names, [one.kind for one in guesses], marks)),
-            remarks=tuple(self._remarks(unit, dialect, columns)),
+            remarks=tuple(self._remarks(unit, scan, columns)),
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
+        users: dict[str, list[Feature]] = {column: [] for column in columns}
+        for name, feature in self.features.items():
+            users.get(column_of(name, feature), []).append(feature)
         for unit, start, stop in pieces:
             note = _Note(*json.loads(unit.note))
             first = bisect.bisect_right(note.marks, start, key=lambda mark: mark[0]) - 1
             dialect, position = Dialect(*note.dialect), note.marks[first][0]
             with self._opened(unit) as file:
-                blocks = itertools.chain.from_iterable(
-                    csv_dialects.blocks(file, dialect.delimiter, a[1], b[1], 2 * BLOCK_BYTES)
-                    for a, b in itertools.pairwise(note.marks[first:])
-                )
+                blocks = _blocks(file, dialect, note.marks[first:])
                 while position < stop and (block := next(blocks, None)):
-                    cells, misfits = _parse(dialect, block)
+                    cells, misfits, _ = csv_rows.parse(dialect, block)
                     skip, end = max(0, start - position), min(len(cells), stop - position)
                     if skip < end:
-                        yield Batch(
-                            self._typed(cells[skip:end], note, columns),
-                            [Origin(unit.name, position + skip, end - skip)],
-                            problems=[
-                                Problem(row - skip, "the row", why)
-                                for row, why in misfits.items()
-                                if skip <= row < end
-                            ],
-                        )
+                        rows, problems = _typed(cells[skip:end], note, users)
+                        problems += [
+                            Problem(row - skip, "the row", why)
+                            for row, why in misfits.items()
+                            if skip <= row < end
+                        ]
+                        origin = Origin(unit.name, position + skip, end - skip)
+                        yield Batch(rows, [origin], problems=problems)
                     position += len(cells)
-
-    def _typed(self, cells: pa.RecordBatch, note: _Note, wanted: Sequence[str]) -> pa.RecordBatch:
-        rows = cells.select([])
-        for name, kind, column in zip(note.names, note.kinds, cells.columns, strict=True):
-            if name in wanted:
-                declared = {
-                    str(spec.get("dtype")) for spec in self.declared.specs_for(name).values()
-                }
-                column = csv_types.typed(column, "string" if "string" in declared else kind)
-                if kind == "float64" and all("int" in dtype for dtype in declared):
-                    # pandas writes whole numbers as 1.0 in a column that has gaps.
-                    column = column.cast(pa.float64())
-                rows = rows.append_column(name, column)
-        return rows
 
     def _names(self, header: list[str], guesses: list[Guess]) -> list[str]:
         """A name that the job spells in another case takes the job's spelling."""
@@ -142,27 +124,33 @@ class Csv(Source):
         spelling = {name.casefold(): name for name in reversed(spelt) if name not in header}
         names = [name if name in spelt else spelling.get(name.casefold(), name) for name in header]
         for column, (name, guess) in enumerate(zip(header, guesses, strict=True)):
-            if not name and guess.has_values:
+            if not name and (guess.has_values or guess.has_null_words):
                 if column or _INDEX in names:
                     raise ValueError(
-                        f"column {column + 1} holds values but has no name in the header "
-                        f"({some(filter(None, header))})"
+                        f"column {column + 1} holds values but has no name in the header.\n"
+                        "Name it there. If the file has no header, add --header A,B"
                     )
                 names[0] = _INDEX
         return names
 
     def _remarks(
-        self, unit: Unit, dialect: Dialect, columns: list[tuple[str, Guess]]
+        self, unit: Unit, scan: csv_scans.Scan, columns: list[tuple[str, Guess]]
     ) -> Iterator[str]:
-        if dialect.titles:
-            lines = count(len(dialect.titles), "line")
-            yield f"Skipped {lines} above the header of {unit.name}: {dialect.titles[0][:60]!r}."
+        if scan.head.titles:
+            yield f"Skipped {count(scan.head.titles, 'line')} above the table in {unit.name}."
+        if scan.found.blanks:
+            yield (
+                f"Skipped {count(scan.found.blanks, 'blank row')} in {unit.name}; "
+                "--null '' would keep such rows as nulls."
+            )
         for name, guess in columns:
-            if guess.kind == "string" and guess.spoiler and name not in self.declared.features:
+            is_used = self.columns is None or name in self.columns
+            is_guessed = self.declared.specs_for(name) == {name: {}}
+            if guess.kind in ("string", THOUSANDS) and guess.spoiler and is_used and is_guessed:
                 yield (
                     f"{name} was kept as text, since {guess.spoiler} in {unit.name} is not a "
-                    "number beyond doubt. Write numbers as 1234.5 and gaps as empty cells, or "
-                    "declare its dtype."
+                    "number beyond doubt, or has too many digits. Write numbers as 1234.5, name "
+                    "what marks a gap with --null, or declare its dtype."
                 )
 
     @contextlib.contextmanager
@@ -171,19 +159,26 @@ class Csv(Source):
             with reading(unit.name, "CSV"), storage.open_input(self._plain_path(unit)) as file:
                 yield file
         except UnicodeError:
-            raise _refusal(unit, "it is not UTF-8 text; save it as CSV UTF-8") from None
+            raise _refusal(
+                unit,
+                f"it is not {self.settings.get('encoding', 'utf-8').upper()} text; save it as CSV "
+                "UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16",
+            ) from None
         except ValueError as error:
             raise _refusal(unit, str(error)) from None
 
     def _plain_path(self, unit: Unit) -> str:
-        """A gzip file can only be read from its start, so it is unpacked once for all tasks."""
-        (file,) = unit.files
-        if not file.path.lower().endswith(".gz"):
+        """Gzip and other encodings can only be read from the start, so are undone once for all."""
+        (file,), encoding = unit.files, self.settings.get("encoding", "utf-8")
+        is_packed = file.path.lower().endswith(".gz")
+        if not is_packed and encoding == "utf-8":
             return file.path
-        path = storage.join(self.scratch, f"csv-{xxhash.xxh3_128_hexdigest(ascii(file).encode())}")
-        if not storage.stat(path):
-            with storage.open_input(file.path) as packed, storage.create(path) as sink:
-                shutil.copyfileobj(pa.CompressedInputStream(packed, "gzip"), sink, BLOCK_BYTES)
+        key = xxhash.xxh3_128_hexdigest(ascii((file, encoding)).encode())
+        if not storage.stat(path := storage.join(self.scratch, f"csv-{key}")):
+            with storage.open_input(file.path) as stream, storage.create(path) as sink:
+                plain = pa.CompressedInputStream(stream, "gzip") if is_packed else stream
+                text = pa.transcoding_input_stream(plain, encoding, "utf-8")
+                shutil.copyfileobj(text, sink, BLOCK_BYTES)
         return path
 
 
@@ -193,77 +188,27 @@ def _refusal(unit: Unit, why: str) -> SourceError:
     )
 
 
-def _examine(dialect: Dialect, block: bytes) -> tuple[bytes, int, list[Guess]]:
-    cells, misfits = _parse(dialect, block)
-    fitting = np.ones(len(cells), bool)
-    fitting[list(misfits)] = False
-    rows = cells.filter(arrays.from_numbers(fitting)) if misfits else cells
-    return block, len(cells), [csv_types.guess(one, dialect.delimiter) for one in rows.columns]
+def _blocks(file: pa.NativeFile, dialect: Dialect, marks: list[tuple[int, int]]) -> Iterator[bytes]:
+    for (_, start), (_, stop) in itertools.pairwise(marks):
+        if stop - start <= 2 * BLOCK_BYTES:
+            yield file.read_at(stop - start, start)
+        else:
+            yield from (block for _, block in csv_rows.blocks(file, dialect, start, stop))
 
 
-def _in_parallel(work: Callable[[bytes], Any], blocks: Iterator[bytes]) -> Iterator[Any]:
-    """In order, with only a few blocks in memory."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        pending: deque[Future[Any]] = deque()
-        for block in blocks:
-            pending.append(pool.submit(work, block))
-            if len(pending) > _THREADS:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _parse(dialect: Dialect, block: bytes) -> tuple[pa.RecordBatch, dict[int, str]]:
-    """The rows that are not blank, as text, and why some have the wrong number of cells."""
-    from pyarrow import csv
-
-    block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
-    names, invalid = [str(column) for column in range(len(dialect.header))], {}
-
-    def set_aside(row: Any) -> str:
-        invalid[row.number - 1] = row
-        return "skip"
-
-    table = csv.read_csv(
-        pa.BufferReader(block),
-        csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
-        csv.ParseOptions(
-            delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=set_aside
-        ),
-        csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
-    columns = [column.combine_chunks() for column in table.columns]
-    if dialect.is_padded:
-        columns = [_without_padding(column) for column in columns]
-    cells = pa.RecordBatch.from_arrays(columns, names)
-    filled = functools.reduce(np.logical_or, map(arrays.validity, columns))
-    if not invalid:
-        return (cells if filled.all() else cells.filter(arrays.from_numbers(filled))), {}
-    # Each row that was set aside gets its place back, holding nulls.
-    is_valid = np.ones(len(cells) + len(invalid), bool)
-    is_valid[list(invalid)] = False
-    kept = np.zeros(len(is_valid), bool)
-    kept[is_valid] = filled
-    kept[[n for n, row in invalid.items() if row.text.strip(f" \t{dialect.delimiter}")]] = True
-    places = np.cumsum(kept) - 1
-    misfits = {
-        int(places[number]): f"has {count(row.actual_columns, 'cell')} where the header has "
-        f"{len(names)}: {row.text[:60]!r}; quote a cell that holds {dialect.delimiter!r}"
-        for number, row in invalid.items()
-        if kept[number]
-    }
-    picks = arrays.from_numbers((np.cumsum(is_valid) - 1)[kept], is_valid[kept])
-    return cells.take(picks), misfits
-
-
-def _without_padding(column: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(column)
-    has_text = arrays.numbers_of(pc.binary_length(trimmed)) > 0
-    return trimmed.take(arrays.from_numbers(np.arange(len(trimmed)), has_text))
+def _typed(
+    cells: pa.RecordBatch, note: _Note, users: dict[str, list[Feature]]
+) -> tuple[pa.RecordBatch, list[Problem]]:
+    columns, problems = {}, []
+    for name, kind, column in zip(note.names, note.kinds, cells.columns, strict=True):
+        if name in users:
+            columns[name] = csv_types.typed(column, kind, users[name])
+            problems += [
+                Problem(row, name, "may be written with a point for thousands; remove the point")
+                for row in csv_types.doubtful_wholes(column, kind, users[name])
+            ]
+    rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    return rows if columns else cells.select([]), problems
 
 
 def _names_pictures(file: storage.File) -> bool:

@@ -1,28 +1,43 @@
 """The type of a CSV column: a number only where no cell would lose anything by it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.schemas import casting
-from shardwright.schemas.features import NULL, Feature, Tensor
+from shardwright.schemas import arrays, casting, dtypes
+from shardwright.schemas.features import NULL, Feature, Label, Tensor
+from shardwright.sources.csv_rows import with_nulls
 
+NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
+"""Null in a column of another type than text."""
 DECIMAL_COMMA = "comma"
-# Whole numbers have no leading zero, and beside fractions no more digits than a float64 holds.
-_EXPONENT = r"[eE][-+]?([0-2]?\d\d?|30[0-7])"
-_REAL = rf"-?((0|[1-9]\d{{0,14}})({_EXPONENT})?|((0|[1-9]\d*)POINT\d*|POINT\d+)({_EXPONENT})?)"
+THOUSANDS = "thousands"
+"""Text such as 1.200 between semicolons, which may be a fraction or a whole number."""
+_TEXT = ("string", "binary")
+# Whole numbers have no leading zero.
+_REAL = r"-?((0|[1-9]\d*)(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?"
 _PATTERNS = {
-    "int64": r"0|-?[1-9]\d{0,18}",
+    "int64": r"0|-?[1-9]\d*",
     "float64": _REAL.replace("POINT", r"\.") + r"|-?(?i:nan|inf|infinity)",
     DECIMAL_COMMA: _REAL.replace("POINT", ","),
     "bool": r"(?i:true|false)",
 }
-_IMPLIED = {"int64": ("float64", DECIMAL_COMMA)}
+_SHORT_DIGITS = 15
+_FRACTIONS = (rf"[1-9]\d{{{n}}}(POINT\d{{0,{16 - n}}})?" for n in range(_SHORT_DIGITS))
+_SHORT_REAL = rf"-?(0(POINT0{{0,9}}\d{{0,17}})?|{'|'.join(_FRACTIONS)})([eE][-+]?\d\d?)?"
+# Cells that surely fit their type. Only the others need a closer look.
+_SURE = _PATTERNS | {
+    "int64": r"0|-?[1-9]\d{0,17}",
+    "float64": _SHORT_REAL.replace("POINT", r"\."),
+    DECIMAL_COMMA: _SHORT_REAL.replace("POINT", ","),
+}
 _MAYBE_THOUSANDS = r"-?([1-9]\d{0,2}[,.]\d{3}|\d+)"
 _NUMBER_LIKE = r"[-+]?[$\x{20ac}\x{a3}]? ?[1-9\.][\d., '\x{a0}]* ?[%\x{20ac}]?|-?0([.,]\d+)?"
-_SHORT_DIGITS = 15
 _GLANCE = 200
+_STARTS_A_WORD = np.isin(np.arange(256), list(b"nN#<\\ "))
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class Guess:
     kinds: frozenset[str] = frozenset(_PATTERNS)
     has_values: bool = False
     has_nulls: bool = False
+    has_null_words: bool = False
     has_fractions: bool = False
     """Beyond doubt, which 1,200 and 1.200 are not where semicolons show a European spreadsheet."""
     has_digits: bool = False
@@ -44,6 +60,7 @@ class Guess:
             self.kinds & other.kinds,
             self.has_values or other.has_values,
             self.has_nulls or other.has_nulls,
+            self.has_null_words or other.has_null_words,
             self.has_fractions or other.has_fractions,
             self.has_digits or other.has_digits,
             self.spoiler or other.spoiler,
@@ -51,49 +68,119 @@ class Guess:
 
     @property
     def kind(self) -> str:
-        is_real = self.has_fractions and self.has_digits
-        kinds = self.kinds if is_real else self.kinds - {"float64", DECIMAL_COMMA}
-        return next((kind for kind in _PATTERNS if kind in kinds), "string")
+        kind = next((kind for kind in _PATTERNS if kind in self.kinds), "string")
+        if kind in ("float64", DECIMAL_COMMA) and not (self.has_fractions and self.has_digits):
+            return THOUSANDS if self.has_digits else "string"
+        return kind if self.has_values else "string"
 
-    @property
-    def feature(self) -> Feature:
-        if not self.has_values:
+    def feature(self, declared: Sequence[str]) -> Feature:
+        """`declared` are the dtypes that the schema gives the column."""
+        if not self.has_values and not self.has_null_words:
             return NULL
-        dtype = "float64" if self.kind == DECIMAL_COMMA else self.kind
-        return Tensor.model_construct(dtype=dtype, nullable=(0,) * self.has_nulls, guessed=True)
+        dtype = {DECIMAL_COMMA: "float64", THOUSANDS: "string"}.get(self.kind, self.kind)
+        is_text = any(one in _TEXT for one in declared or [dtype])
+        nullable = (0,) * (self.has_nulls or (self.has_null_words and not is_text))
+        only_null_words = not self.has_values and not declared
+        return Tensor.model_construct(
+            dtype=dtype, nullable=nullable, guessed=True, only_null_words=only_null_words
+        )
 
 
 def guess(column: pa.Array, delimiter: str) -> Guess:
     cells, has_nulls = column.drop_null(), column.null_count > 0
-    if not len(cells):
-        return Guess(has_nulls=has_nulls)
     candidates = [kind for kind in _PATTERNS if kind != DECIMAL_COMMA or delimiter == ";"]
     # A glance rules out most kinds, so that a column is matched against one pattern.
-    glance = pc.ascii_trim_whitespace(cells[:_GLANCE])
+    if not len(glance := _values(cells[:_GLANCE])) and not len(glance := _values(cells)):
+        return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0)
     likely = [kind for kind in candidates if _all(glance, _PATTERNS[kind])]
-    cells = pc.ascii_trim_whitespace(cells) if likely else glance
+    odd = glance
     for kind in likely:
-        if _all(cells, _PATTERNS[kind]) and (kind != "int64" or _fit_int64(cells)):
-            kinds = {kind}
-            if kind == "int64" and pc.max(pc.binary_length(cells)).as_py() <= _SHORT_DIGITS:
-                kinds.update(_IMPLIED[kind])
-            is_real = kind in ("float64", DECIMAL_COMMA)
-            in_doubt = is_real and delimiter == ";" and _all(cells, _MAYBE_THOUSANDS)
-            spoiler = _spoiler(cells, "int64") if in_doubt else ""
-            has_fractions = is_real and not in_doubt
-            has_digits = not all(_all(some, r"\D*") for some in (glance, cells))
-            return Guess(frozenset(kinds), True, has_nulls, has_fractions, has_digits, spoiler)
-    return Guess(frozenset(), True, has_nulls, spoiler=_spoiler(cells, "float64"))
+        unsure = _without(cells, _SURE[kind])
+        values = _values(unsure)
+        # Misfits are slow to find where they are many, so the first cells go first.
+        if len(odd := _misfits(values[:_GLANCE], kind) or _misfits(values, kind)):
+            continue
+        kinds, has_words = {kind}, len(values) < len(unsure)
+        if kind == "int64" and pc.max(pc.binary_length(cells)).as_py() <= _SHORT_DIGITS:
+            kinds.update(("float64", DECIMAL_COMMA))
+        is_real = kind in ("float64", DECIMAL_COMMA)
+        in_doubt = is_real and delimiter == ";" and _all_values(glance, cells, _MAYBE_THOUSANDS)
+        spoiler = _first(_without(_values(cells), _PATTERNS["int64"])) if in_doubt else ""
+        has_digits = kind != "bool" and not _all_values(glance, cells, r"\D*")
+        has_fractions = is_real and not in_doubt
+        return Guess(
+            frozenset(kinds), True, has_nulls, has_words, has_fractions, has_digits, spoiler
+        )
+    is_numeric = _matches(glance, _NUMBER_LIKE).true_count * 2 >= len(glance)
+    spoiler = _first(odd if likely else _misfits(glance, "float64")) if is_numeric else ""
+    return Guess(frozenset(), True, has_nulls, bool(_null_words(cells).any()), spoiler=spoiler)
 
 
-def typed(column: pa.Array, kind: str) -> pa.Array:
-    """Fractions stay text here, so that they are whole if another file makes the column text."""
-    if kind == "string":
+def typed(column: pa.Array, kind: str, features: Sequence[Feature]) -> pa.Array:
+    """The cells as the checks of these features need them.
+
+    They stay text, but for whole numbers, so that the one cast that is made sees every digit.
+    """
+    wanted = {one.dtype for one in features if isinstance(one, Tensor)}
+    labels = [one for one in features if isinstance(one, Label)]
+    if wanted.intersection(_TEXT) or len(features) > len(labels) and not wanted:
         return column
-    if kind == "int64":
-        return pc.ascii_trim_whitespace(column).cast(pa.int64())
+    if not wanted and (kind in ("string", THOUSANDS) or _has_null_word(labels)):
+        return column
     column = pc.ascii_trim_whitespace(column)
-    return pc.replace_substring(column, ",", ".") if kind == DECIMAL_COMMA else column
+    column = with_nulls(column, _null_words(column))
+    if kind == "int64" and wanted <= {"int64"}:
+        return column.cast(pa.int64())
+    if kind == DECIMAL_COMMA and (wanted or not labels):
+        return pc.replace_substring(column, ",", ".")
+    return column
+
+
+def doubtful_wholes(column: pa.Array, kind: str, features: Sequence[Feature]) -> list[int]:
+    """The rows in which an integer feature would take 1.000 for one, and it may be a thousand."""
+    if kind != THOUSANDS or not any("int" in getattr(one, "dtype", "") for one in features):
+        return []
+    found = arrays.bits_of(_matches(column, r"\s*-?\d+\.000\s*")) & arrays.validity(column)
+    return list(np.flatnonzero(found).tolist())
+
+
+def _has_null_word(labels: list[Label]) -> bool:
+    names = [name for label in labels for name in label.names or ()]
+    return bool(names) and bool(_null_words(arrays.from_texts(names)).any())
+
+
+def _null_words(cells: pa.Array) -> arrays.Mask:
+    """Few cells start like a null word, and the pattern sees only those."""
+    found = np.zeros(len(cells), bool)
+    if cells.null_count < len(cells):
+        width = np.int64 if cells.type == pa.large_string() else np.int32
+        _, offsets, data = cells.buffers()
+        starts = np.frombuffer(offsets, width)[cells.offset :][: len(cells) + 1]
+        rows = np.flatnonzero((np.diff(starts) > 1) & arrays.validity(cells))
+        rows = rows[_STARTS_A_WORD[np.frombuffer(data or b"", np.uint8)[starts[rows]]]]
+        if len(rows):
+            words = _matches(cells.take(arrays.from_numbers(rows)), rf" *({NULL_WORDS}) *")
+            found[rows] = arrays.bits_of(words)
+    return found
+
+
+def _values(cells: pa.Array) -> pa.Array:
+    """Without padding and null words."""
+    cells = pc.ascii_trim_whitespace(cells)
+    words = _null_words(cells)
+    return cells.filter(arrays.from_numbers(~words)) if words.any() else cells
+
+
+def _misfits(values: pa.Array, kind: str) -> pa.Array:
+    """Some of those that are not spelt as this kind, or would be changed by it."""
+    odd = _without(values, _PATTERNS[kind]) if len(values) else values
+    if len(odd) or not len(values) or kind == "bool":
+        return odd
+    flagged = [np.zeros(len(values), bool)]
+    texts = pc.replace_substring(values, ",", ".") if kind == DECIMAL_COMMA else values
+    dtype = dtypes.parse("int64" if kind == "int64" else "float64")
+    casting.cast(texts, dtype, lambda bad, _: flagged.append(bad))
+    return values.filter(arrays.from_numbers(np.any(flagged, axis=0)))
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:
@@ -104,16 +191,13 @@ def _all(cells: pa.Array, pattern: str) -> bool:
     return _matches(cells, pattern).false_count == 0
 
 
-def _fit_int64(cells: pa.Array) -> bool:
-    try:
-        cells.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return False
-    return True
+def _all_values(glance: pa.Array, cells: pa.Array, pattern: str) -> bool:
+    return _all(glance, pattern) and _all(_values(cells), pattern)
 
 
-def _spoiler(cells: pa.Array, kind: str) -> str:
-    if _matches(cells[:_GLANCE], _NUMBER_LIKE).true_count * 2 < len(cells[:_GLANCE]):
-        return ""
-    odd = cells.filter(pc.invert(_matches(cells, _PATTERNS[kind])))
-    return casting.show(odd, 0) if len(odd) else ""
+def _without(cells: pa.Array, pattern: str) -> pa.Array:
+    return cells.filter(pc.invert(_matches(cells, pattern)))
+
+
+def _first(cells: pa.Array) -> str:
+    return casting.show(cells, 0) if len(cells) else ""

@@ -11,7 +11,7 @@ import shardwright as sw
 from shardwright.errors import SchemaError, SourceError
 from shardwright.schemas.checks import check
 from shardwright.schemas.declared import Declared
-from shardwright.sources import csv_dialects
+from shardwright.sources import csv_rows
 from shardwright.sources.base import Piece, Unit
 from shardwright.sources.csv import Csv
 from shardwright.storage import stat
@@ -76,7 +76,7 @@ def test_gzip(read):
             (cells, cells.split())
             for cells in (
                 "1 007",
-                "1 NA",
+                "1 none",
                 "1 +49",
                 "1 9223372036854775808",
                 "0.5 9007199254740993",
@@ -101,12 +101,12 @@ def test_a_column_holds_numbers_only_where_nothing_is_lost(read, cells, expected
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "add a header"),
         ("cat/1.jpg,cat\ncat/2.jpg,cat\n", "add a header"),
         ('a,b\n1,"x\n2,y\n', "quote is never closed"),
-        pytest.param('"a,b\n' + "1,2\n" * 50_000, "quote that is not closed", id="open header"),
+        pytest.param('"a,b\n' + "1,2\n" * 50_000, "quote is never closed", id="open header"),
         ("a,,c\n1,2,3\n", "column 2 holds values but has no name"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(read, text, cause):
-    with pytest.raises(SourceError, match=f"t.csv.*{cause}"):
+    with pytest.raises(SourceError, match=f"(?s)t.csv.*{cause}"):
         read(text)
 
 
@@ -115,8 +115,8 @@ def test_blocks_end_between_rows(rows, size):
     file = io.StringIO(newline="")
     csv.writer(file, lineterminator="\n").writerows(rows)
     data = ('5" disk,x\n' + file.getvalue()).encode()
-    blocks = csv_dialects.blocks(pa.BufferReader(data), ",", 0, len(data), size)
-    found = [row for block in blocks for row in csv.reader(io.StringIO(block.decode()))]
+    blocks = csv_rows.blocks(pa.BufferReader(data), csv_rows.Dialect(",", "double", []), 0, len(data), size)
+    found = [row for _, block in blocks for row in csv.reader(io.StringIO(block.decode()))]
     assert found == [['5" disk', "x"], *rows]
 
 
@@ -144,5 +144,5 @@ def test_one_file_overturns_the_guess_of_another(tmp_path, out):
 
 
 def test_a_column_that_one_cell_keeps_from_being_numbers_is_mentioned(tmp_path):
-    (note,) = sw.plan(write_files(tmp_path, {"t.csv": "age\n31\n47\nn/a\n"})).notes
-    assert note.startswith("age was kept as text, since 'n/a' in t.csv")
+    (note,) = sw.plan(write_files(tmp_path, {"t.csv": "age\n31\n47\nold\n"})).notes
+    assert note.startswith("age was kept as text, since 'old' in t.csv")
