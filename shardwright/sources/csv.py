@@ -67,8 +67,7 @@ class Csv(Source):
 
     def describe(self, unit: Unit) -> Description:
         drops = any(spec.get("drop") for spec in self.declared.features.values())
-        given = {k: tuple(v) if isinstance(v, list) else v for k, v in self.settings.items()}
-        settings = Settings(**given, hides_cells=drops or self.columns is not None)
+        settings = Settings(**self.settings, hides_cells=drops or self.columns is not None)
         with self._opened(unit) as file:
             if (scan := csv_scans.scan(file, settings)) is None:
                 return Description({}, 0, 0)

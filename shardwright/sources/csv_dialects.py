@@ -72,7 +72,7 @@ def sniff(file: pa.NativeFile, settings: Settings, quoting: str) -> Head | None:
     if len(head) < file.size():
         head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
     text, mark = head.decode("utf-8-sig"), len(BOM) * head.startswith(BOM)
-    names = [] if settings.header == (FIRST_ROW,) else list(settings.header)
+    names = [] if list(settings.header) == [FIRST_ROW] else list(settings.header)
     delimiter = settings.delimiter or _delimiter(text, quoting, len(names))
     dialect = Dialect(delimiter, quoting, names, start=mark, nulls=settings.null)
     rows = list(_rows(text, dialect))
@@ -213,7 +213,8 @@ def _refuse_doubt(
         else:
             is_named |= is_typed
             recurs |= name in cells
-    if is_named and not any(map(has_picture_suffix, names)):
+    has_paths = any(map(has_picture_suffix, names))
+    if is_named and not has_paths:
         return
     if title:
         raise ValueError(
@@ -221,7 +222,7 @@ def _refuse_doubt(
             f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "
             f"{delimiter!r}. For the name of a single column, give a --delimiter that no cell holds"
         )
-    if any(map(has_picture_suffix, names)) or (recurs or values) and not _are_labels(names, values):
+    if has_paths or ((recurs or values) and not _are_labels(names, values)):
         raise ValueError(
             f"its first row ({settings.show(names)}) may hold values, or the columns' names.\n"
             "If it holds values, add a header, or name the columns with --header A,B. If it holds "

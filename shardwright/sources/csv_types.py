@@ -123,13 +123,13 @@ def typed(column: pa.Array, kind: str, features: Sequence[Feature]) -> pa.Array:
     """
     wanted = {one.dtype for one in features if isinstance(one, Tensor)}
     labels = [one for one in features if isinstance(one, Label)]
-    if wanted.intersection(_TEXT) or len(features) > len(labels) and not wanted:
+    if wanted.intersection(_TEXT) or (len(features) > len(labels) and not wanted):
         return column
     if not wanted and (kind in ("string", THOUSANDS) or _has_null_word(labels)):
         return column
     column = pc.ascii_trim_whitespace(column)
     column = with_nulls(column, _null_words(column))
-    if kind == "int64" and wanted <= {"int64"}:
+    if kind == "int64" and not any(getattr(one, "parse", None) for one in features):
         return column.cast(pa.int64())
     if kind == DECIMAL_COMMA and (wanted or not labels):
         return pc.replace_substring(column, ",", ".")
@@ -155,7 +155,7 @@ def _null_words(cells: pa.Array) -> arrays.Mask:
     if cells.null_count < len(cells):
         width = np.int64 if cells.type == pa.large_string() else np.int32
         _, offsets, data = cells.buffers()
-        starts = np.frombuffer(offsets, width)[cells.offset :][: len(cells) + 1]
+        starts: arrays.Array = np.frombuffer(offsets, width)[cells.offset :][: len(cells) + 1]
         rows = np.flatnonzero((np.diff(starts) > 1) & arrays.validity(cells))
         rows = rows[_STARTS_A_WORD[np.frombuffer(data or b"", np.uint8)[starts[rows]]]]
         if len(rows):

@@ -115,7 +115,9 @@ def test_blocks_end_between_rows(rows, size):
     file = io.StringIO(newline="")
     csv.writer(file, lineterminator="\n").writerows(rows)
     data = ('5" disk,x\n' + file.getvalue()).encode()
-    blocks = csv_rows.blocks(pa.BufferReader(data), csv_rows.Dialect(",", "double", []), 0, len(data), size)
+    blocks = csv_rows.blocks(
+        pa.BufferReader(data), csv_rows.Dialect(",", "double", []), 0, len(data), size
+    )
     found = [row for _, block in blocks for row in csv.reader(io.StringIO(block.decode()))]
     assert found == [['5" disk', "x"], *rows]
 
