@@ -216,17 +216,17 @@ def _refuse_doubt(
     has_paths = any(map(has_picture_suffix, names))
     if is_named and not has_paths:
         return
-    if title:
-        raise ValueError(
-            f"its first line ({settings.show(title)}) may be a title above "
-            f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "
-            f"{delimiter!r}. For the name of a single column, give a --delimiter that no cell holds"
-        )
     if has_paths or ((recurs or values) and not _are_labels(names, values)):
         raise ValueError(
             f"its first row ({settings.show(names)}) may hold values, or the columns' names.\n"
             "If it holds values, add a header, or name the columns with --header A,B. If it holds "
             f"names, add --header {FIRST_ROW}"
+        )
+    if title:
+        raise ValueError(
+            f"its first line ({settings.show(title)}) may be a title above "
+            f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "
+            f"{delimiter!r}. For the name of a single column, give a --delimiter that no cell holds"
         )
 
 
