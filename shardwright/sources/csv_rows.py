@@ -146,7 +146,7 @@ def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells
         columns = [_null_if_empty(column) for column in columns]
     if dialect.nulls:
         words = arrays.from_texts(dialect.nulls).cast(pa.string())
-        columns = [with_nulls(one, arrays.bits_of(pc.is_in(one, words))) for one in columns]
+        columns = [arrays.only(one, ~arrays.bits_of(pc.is_in(one, words))) for one in columns]
     cells = pa.RecordBatch.from_arrays(columns, table.column_names)
     if not invalid and filled.all():
         return Cells(cells, {}, 0)
@@ -209,12 +209,6 @@ def _read(dialect: Dialect, block: bytes, most_misfits: float) -> tuple[pa.Table
     return table, invalid
 
 
-def with_nulls(column: pa.Array, nulls: arrays.Mask) -> pa.Array:
-    if not nulls.any():
-        return column
-    return column.take(arrays.from_numbers(np.arange(len(column)), ~nulls))
-
-
 def _null_if_empty(column: pa.Array) -> pa.Array:
     is_empty = arrays.numbers_of(pc.binary_length(column)) == 0
-    return with_nulls(column, is_empty & arrays.validity(column))
+    return arrays.only(column, ~is_empty) if (is_empty & arrays.validity(column)).any() else column

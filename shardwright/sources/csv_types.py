@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.schemas import arrays, casting, dtypes
+from shardwright.schemas import arrays, casting, numerals
 from shardwright.schemas.features import NULL, Feature, Label, Tensor
-from shardwright.sources.csv_rows import with_nulls
 
 NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
 """Null in a column of another type than text."""
@@ -26,8 +25,12 @@ _PATTERNS = {
     "bool": r"(?i:true|false)",
 }
 _SHORT_DIGITS = 15
-_FRACTIONS = (rf"[1-9]\d{{{n}}}(POINT\d{{0,{16 - n}}})?" for n in range(_SHORT_DIGITS))
-_SHORT_REAL = rf"-?(0(POINT0{{0,9}}\d{{0,17}})?|{'|'.join(_FRACTIONS)})([eE][-+]?\d\d?)?"
+# Up to 17 digits below 10^11, as floats are printed, or up to 15 of any size.
+_PRINTED = "|".join(rf"[1-9]\d{{{n}}}(POINT\d{{0,{16 - n}}})?" for n in range(11))
+_SHORT = "|".join(rf"[1-9]\d{{{n}}}(POINT\d{{0,{14 - n}}})?" for n in range(_SHORT_DIGITS))
+_SHORT_REAL = (
+    rf"-?((0(POINT0{{0,9}}\d{{0,17}})?|{_PRINTED})([eE]-\d\d?)?|({_SHORT})([eE][-+]?\d\d?)?)"
+)
 # Cells that surely fit their type. Only the others need a closer look.
 _SURE = _PATTERNS | {
     "int64": r"0|-?[1-9]\d{0,17}",
@@ -97,8 +100,7 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
     for kind in likely:
         unsure = _without(cells, _SURE[kind])
         values = _values(unsure)
-        # Misfits are slow to find where they are many, so the first cells go first.
-        if len(odd := _misfits(values[:_GLANCE], kind) or _misfits(values, kind)):
+        if len(odd := _misfits(values, kind)):
             continue
         kinds, has_words = {kind}, len(values) < len(unsure)
         if kind == "int64" and pc.max(pc.binary_length(cells)).as_py() <= _SHORT_DIGITS:
@@ -111,7 +113,7 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
         return Guess(
             frozenset(kinds), True, has_nulls, has_words, has_fractions, has_digits, spoiler
         )
-    is_numeric = _matches(glance, _NUMBER_LIKE).true_count * 2 >= len(glance)
+    is_numeric = numerals.matches(glance, _NUMBER_LIKE).sum() * 2 >= len(glance)
     spoiler = _first(odd if likely else _misfits(glance, "float64")) if is_numeric else ""
     return Guess(frozenset(), True, has_nulls, bool(_null_words(cells).any()), spoiler=spoiler)
 
@@ -128,7 +130,8 @@ def typed(column: pa.Array, kind: str, features: Sequence[Feature]) -> pa.Array:
     if not wanted and (kind in ("string", THOUSANDS) or _has_null_word(labels)):
         return column
     column = pc.ascii_trim_whitespace(column)
-    column = with_nulls(column, _null_words(column))
+    if (words := _null_words(column)).any():
+        column = arrays.only(column, ~words)
     if kind == "int64" and not any(getattr(one, "parse", None) for one in features):
         return column.cast(pa.int64())
     if kind == DECIMAL_COMMA and (wanted or not labels):
@@ -140,8 +143,7 @@ def doubtful_wholes(column: pa.Array, kind: str, features: Sequence[Feature]) ->
     """The rows in which an integer feature would take 1.000 for one, and it may be a thousand."""
     if kind != THOUSANDS or not any("int" in getattr(one, "dtype", "") for one in features):
         return []
-    found = arrays.bits_of(_matches(column, r"\s*-?\d+\.000\s*")) & arrays.validity(column)
-    return list(np.flatnonzero(found).tolist())
+    return list(np.flatnonzero(numerals.matches(column, r"\s*-?\d+\.000\s*")).tolist())
 
 
 def _has_null_word(labels: list[Label]) -> bool:
@@ -159,8 +161,9 @@ def _null_words(cells: pa.Array) -> arrays.Mask:
         rows = np.flatnonzero((np.diff(starts) > 1) & arrays.validity(cells))
         rows = rows[_STARTS_A_WORD[np.frombuffer(data or b"", np.uint8)[starts[rows]]]]
         if len(rows):
-            words = _matches(cells.take(arrays.from_numbers(rows)), rf" *({NULL_WORDS}) *")
-            found[rows] = arrays.bits_of(words)
+            found[rows] = numerals.matches(
+                cells.take(arrays.from_numbers(rows)), rf" *({NULL_WORDS}) *"
+            )
     return found
 
 
@@ -172,23 +175,20 @@ def _values(cells: pa.Array) -> pa.Array:
 
 
 def _misfits(values: pa.Array, kind: str) -> pa.Array:
-    """Some of those that are not spelt as this kind, or would be changed by it."""
+    """Those that are not spelt as this kind, or else would be changed by it."""
     odd = _without(values, _PATTERNS[kind]) if len(values) else values
     if len(odd) or not len(values) or kind == "bool":
         return odd
-    flagged = [np.zeros(len(values), bool)]
-    texts = pc.replace_substring(values, ",", ".") if kind == DECIMAL_COMMA else values
-    dtype = dtypes.parse("int64" if kind == "int64" else "float64")
-    casting.cast(texts, dtype, lambda bad, _: flagged.append(bad))
-    return values.filter(arrays.from_numbers(np.any(flagged, axis=0)))
-
-
-def _matches(cells: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+    if kind == "int64":
+        unfit = ~arrays.validity(numerals.to_integers(values, pa.int64()))
+    else:
+        texts = pc.replace_substring(values, ",", ".") if kind == DECIMAL_COMMA else values
+        unfit = numerals.to_floats(texts)[1]
+    return values.filter(arrays.from_numbers(unfit))
 
 
 def _all(cells: pa.Array, pattern: str) -> bool:
-    return _matches(cells, pattern).false_count == 0
+    return bool(numerals.matches(cells, pattern).all())
 
 
 def _all_values(glance: pa.Array, cells: pa.Array, pattern: str) -> bool:
@@ -196,7 +196,7 @@ def _all_values(glance: pa.Array, cells: pa.Array, pattern: str) -> bool:
 
 
 def _without(cells: pa.Array, pattern: str) -> pa.Array:
-    return cells.filter(pc.invert(_matches(cells, pattern)))
+    return cells.filter(arrays.from_numbers(~numerals.matches(cells, pattern)))
 
 
 def _first(cells: pa.Array) -> str:
