@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+# Imported now, since it must see every fork.
+from shardwright import process  # noqa: F401
 from shardwright.version import VERSION as __version__
 
 # Resolved on first use, so that importing the package imports neither Beam nor TensorFlow.

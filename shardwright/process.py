@@ -1,12 +1,19 @@
-"""Shortcuts for a process that runs nothing but our command. Imports are most of a small job."""
+"""The process that we run in: our command's own, a caller's, or a fork of a caller's.
+
+Only in our own do we change settings, and take shortcuts. Imports are most of a small job.
+"""
 
 import contextlib
 import gc
+import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 
 is_dedicated = False
+has_stranded_tensorflow = False
+"""TensorFlow ran before a fork, and would wait for ever on threads that only the parent has."""
 
 
 def dedicate() -> None:
@@ -15,6 +22,9 @@ def dedicate() -> None:
     gc.set_threshold(20_000)
     # Nothing here multiplies large matrices, and the library's idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # They warn of odd metadata and of large images, without a file's name. We report what matters.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 @contextlib.contextmanager
@@ -31,3 +41,15 @@ def importing(without: Iterable[str]) -> Iterator[None]:
         gc.enable()
         for name in hidden:
             del sys.modules[name]
+
+
+def _after_fork() -> None:
+    global has_stranded_tensorflow
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    has_stranded_tensorflow = getattr(eager and eager.context_safe(), "_initialized", False)
+    if pools := sys.modules.get("apache_beam.utils.thread_pool_executor"):
+        # Or it would hand work to the parent's idle threads.
+        pools.shared_unbounded_instance().__init__()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,8 +34,16 @@ def loaded(path, split="train", **options):
 
 
 def column(path, name, split="train", **options):
-    batches = sw.load(path, split, batch_size=4096, structure=name, **options)
-    return [value for batch in batches for value in as_python(batch)]
+    """One feature's values, with whatever stands for a null."""
+    structure = [name]
+    while True:
+        try:
+            batches = sw.load(path, split, batch_size=4096, structure=structure, **options)
+            return [value for batch in batches for value in as_python(batch[0])]
+        except sw.UsageError as error:
+            if not (mask := re.search("Add `(.*)` to the structure", str(error))):
+                raise
+            structure.append(mask[1])
 
 
 def shard_bytes(path):

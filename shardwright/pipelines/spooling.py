@@ -1,12 +1,9 @@
 """Parking data from Python in staging, where any runner can read it."""
 
-import contextlib
 import dataclasses
 import functools
-import gc
 import shutil
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 from shardwright import storage
@@ -40,7 +37,7 @@ def with_spooled(run: Run, source: Any, in_process: bool = False) -> Run:
     held: spool.Held = []
     endless = options.limit is None and feeding.may_be_endless(source)
     run.watcher.begin("Reading from Python")
-    with spooler_for(run) as spooler, _collecting_less():
+    with spooler_for(run) as spooler:
         hold_in = held if in_process else None
         for _ in feeding.feed(spooler, source, options.batched, options.limit, hold_in):
             if endless:
@@ -53,17 +50,6 @@ def with_spooled(run: Run, source: Any, in_process: bool = False) -> Run:
     # Every copy of the run in this process shares its `declared`.
     weakref.finalize(run.declared, spool.held.pop, run.sources[0])
     return run
-
-
-@contextlib.contextmanager
-def _collecting_less() -> Iterator[None]:
-    """By default, each batch of copied records would set off Python's collector several times."""
-    usual = gc.get_threshold()
-    gc.set_threshold(usual[0] and max(usual[0], 10_000))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def reading_spool(run: Run) -> Run:

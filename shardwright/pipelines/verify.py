@@ -5,19 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, SourceError, VerificationError
+from shardwright.errors import SourceError, VerificationError, naming_true_cause
 from shardwright.pipelines import progress, runners
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.run import new_id
-from shardwright.reading import proving
+from shardwright.reading import consistency, proving
 from shardwright.reading.datasets import own_folder
 from shardwright.reading.foreign.finding import Paths, find_files, shared_folder
-from shardwright.schemas.manifest import (
-    Document,
-    read_manifest,
-    read_shard_list,
-    shard_name,
-)
+from shardwright.schemas.manifest import Document, read_manifest
 
 
 class Verification(Document):
@@ -30,6 +25,7 @@ class Verification(Document):
     """Whether there were digests from a source to compare the values with."""
 
 
+@naming_true_cause()
 def verify(
     path: Paths,
     *,
@@ -52,13 +48,16 @@ def verify(
     )
     if folder is None:
         return _verify_foreign(path, schema, watcher)
-    splits = [split for span in read_manifest(folder).spans for split in span.splits.values()]
+    manifest = read_manifest(folder)
+    consistency.shard_lists(folder, manifest, manifest.spans)
+    consistency.refuse(folder, list(consistency.unlisted(folder, manifest)))
+    splits = [split for span in manifest.spans for split in span.splits.values()]
     records = sum(split.records for split in splits)
 
     def build(pipeline: Any, lanes: int) -> None:
         from shardwright.transforms import Stage, Start
 
-        listed = pipeline | "List" >> Start(functools.partial(_begin, run_id, folder), lanes)
+        listed = pipeline | "List" >> Start(functools.partial(_begin, folder), lanes)
         judge = functools.partial(_judge, run_id)
         listed | "Verify" >> Stage(functools.partial(_check, run_id), judge, last=True)
 
@@ -94,37 +93,21 @@ def _verify_foreign(path: Paths, schema: object, watcher: progress.Watcher) -> V
     return Verification(path=shared, records=census.records, shards=len(files), compared=False)
 
 
-def _begin(run_id: str, folder: str) -> tuple[list[str], list[proving.Claim]]:
-    """The shards to check, and what is wrong already with the lists of them."""
-    manifest, items, problems = read_manifest(folder), [], []
-    for span in manifest.spans:
-        try:
-            listed = read_shard_list(folder, span)
-        except ShardwrightError as error:
-            problems.append(str(error))
-            continue
-        expected = {
-            shard_name(name, index, split.shards, manifest.compression): split
-            for name, split in span.splits.items()
-            for index in range(split.shards)
-        }
-        counts = {
-            name: sum(s.records for s in listed.shards if s.split == name) for name in span.splits
-        }
-        if [shard.name for shard in listed.shards] != list(expected) or any(
-            split.records != counts[name] for name, split in span.splits.items()
-        ):
-            problems.append(f"{span.name} does not have the shards that the manifest counts")
-            continue
-        # The manifest's schema is the one that `load` uses, so the newest span must prove it.
-        spec = manifest.schema_spec if span.number == manifest.last_span else listed.schema_spec
-        for shard in listed.shards:
-            path = storage.join(folder, span.name, shard.name)
-            size = expected[shard.name].record_bytes
-            items.append(
-                proving.Claim(path, shard, spec, manifest.compression, size, thorough=True)
-            )
-    return problems, items
+def _begin(folder: str) -> tuple[None, list[proving.Claim]]:
+    manifest = read_manifest(folder)
+    lists = consistency.shard_lists(folder, manifest, manifest.spans)
+    return None, [
+        proving.Claim(
+            storage.join(folder, span.name, shard.name),
+            shard,
+            listed.schema_spec,
+            manifest.compression,
+            span.splits[shard.split].record_bytes,
+            thorough=True,
+        )
+        for span, listed in zip(manifest.spans, lists, strict=True)
+        for shard in listed.shards
+    ]
 
 
 def _check(run_id: str, item: proving.Claim) -> str | None:
@@ -132,10 +115,10 @@ def _check(run_id: str, item: proving.Claim) -> str | None:
     return problem and f"{'/'.join(item.path.split('/')[-2:])} {problem}"
 
 
-def _judge(run_id: str, problems: list[str], results: list[str | None]) -> None:
+def _judge(run_id: str, _: None, results: list[str | None]) -> None:
     from shardwright.pipelines.steps.publishing import verification_error
 
-    if found := [*problems, *filter(None, results)]:
-        error = verification_error(found, len(problems) + len(results))
+    if found := list(filter(None, results)):
+        error = verification_error(found, len(results))
         progress.watcher_of(run_id).fail(error)
         raise error

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardwright.errors import SourceError, UsageError
+from shardwright.reading.consistency import shard_lists
 from shardwright.reading.foreign.finding import Paths, dataset_at, find_files, in_split
 from shardwright.records.frames import sniff
 from shardwright.records.inflating import Codec
@@ -20,9 +21,11 @@ class Shards(NamedTuple):
     paths: list[str]
     schema: Schema
     compression: Codec
-    records: int | None
+    counts: list[int] | None
+    """Each shard's records, if that is known."""
     record_bytes: int
     """About how large one record is."""
+    is_own: bool = False
 
 
 def open_split(
@@ -35,9 +38,10 @@ def open_split(
     chosen = manifest.select(spans)
     paths = manifest.shard_paths(folder, split, [span.name for span in chosen])
     sizes = [span.splits[split] for span in chosen if split in span.splits]
-    records = sum(size.records for size in sizes)
+    lists = shard_lists(folder, manifest, chosen)
+    counts = [shard.records for listed in lists for shard in listed.shards if shard.split == split]
     record_bytes = max(size.record_bytes for size in sizes) if sizes else 1
-    return Shards(paths, manifest.dataset_schema, manifest.compression, records, record_bytes)
+    return Shards(paths, manifest.dataset_schema, manifest.compression, counts, record_bytes, True)
 
 
 def files(path: Paths, split: str = "train", *, spans: Spans = None) -> list[str]:
@@ -85,7 +89,7 @@ def _open_foreign_split(path: Paths, split: str, schema: object) -> Shards:
     if census.complete and Declared.read(schema).features:
         foreign.check_every_record()
     rows = {counted.file: counted.end.row for counted in census.files}
-    records = sum(rows[file] for file in chosen) if census.complete else None
+    counts = [rows[file] for file in chosen] if census.complete else None
     record_bytes = sum(one.end.offset for one in census.files) // max(1, sum(rows.values()))
     paths = [file.path for file in chosen]
-    return Shards(paths, foreign.schema, next(iter(codecs), None), records, max(1, record_bytes))
+    return Shards(paths, foreign.schema, next(iter(codecs), None), counts, max(1, record_bytes))

@@ -1,13 +1,13 @@
 """Serialized records as Arrow lists, one column for each key on the wire, by tfx-bsl."""
 
+import platform
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
 
-from shardwright.errors import SourceError
+from shardwright.errors import SourceError, UsageError
 from shardwright.reading.step_integers import merged_example
 from shardwright.records.frames import Block
 from shardwright.schemas.layout import Kind
@@ -73,11 +73,24 @@ def _decode(path: str, first_row: int, records: list[bytes]) -> Iterator[Decoded
 
 
 def _columns(records: list[bytes]) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
-    batch = SequenceExamplesToRecordBatchDecoder(_STEPS).DecodeBatch(records)
+    batch = _decoder().DecodeBatch(records)
     context = dict(zip(batch.schema.names, batch.columns, strict=True))
     lists = context.pop(_STEPS, None)
     steps = {} if lists is None else dict(zip(lists.type.names, lists.flatten(), strict=True))
     return context, steps
+
+
+def _decoder() -> Any:
+    try:
+        from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
+    except ModuleNotFoundError:
+        raise UsageError(
+            "this needs the package tfx-bsl, which is not installed on this machine "
+            f"({platform.system()} on {platform.machine()}), and has no build for Linux on Arm.\n"
+            "It is used by export, inspect and diagnose, for TFRecords as a source, and for those "
+            "of other tools. Install it, or do this on x86-64."
+        ) from None
+    return SequenceExamplesToRecordBatchDecoder(_STEPS)
 
 
 def _with_whole_integers(records: list[bytes], steps: dict[str, pa.Array]) -> dict[str, pa.Array]:

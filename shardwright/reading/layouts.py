@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError, suggest
+from shardwright.reading.hidden_nulls import guards_for
 from shardwright.records.columns import fill_value
 from shardwright.schemas.declared import as_lists
 from shardwright.schemas.features import Image, Mask
@@ -26,10 +27,13 @@ def parser_layout(
     used = set(names_in(nested))
     if not used:
         raise UsageError("the structure names no feature.")
+    guards = guards_for(all_leaves, used)
+    parsed = used | {guard["mask"] for guard in guards}
     described = [describe(leaf) for leaf in all_leaves]
     return {
         "record": schema.record,
-        "leaves": [leaf for leaf in described if {leaf["name"], leaf["mask"]} & used],
+        "leaves": [leaf for leaf in described if {leaf["name"], leaf["mask"]} & parsed],
+        "guards": guards,
         "images": {
             leaf.key: image | {"resize": image_size and list(image_size)}
             for leaf in all_leaves

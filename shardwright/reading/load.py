@@ -1,14 +1,17 @@
 """A data set as a `tf.data.Dataset`."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwright.errors import UsageError
+from shardwright import process
+from shardwright.errors import UsageError, naming_true_cause
 from shardwright.reading import runtime
 from shardwright.reading.datasets import Spans, open_split
+from shardwright.reading.hidden_nulls import counted_hidden_null
 from shardwright.reading.layouts import parser_layout
 from shardwright.schemas.features.image import read_size
 from shardwright.schemas.schema import Structure
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 
+@naming_true_cause()
 def load(
     path: str | os.PathLike[str],
     split: str = "train",
@@ -37,7 +41,8 @@ def load(
 
     Args:
       batch_size: None yields single records. In a batch, lists and unequal pictures are ragged.
-      structure: feature names nested in tuples and dicts. Only those are parsed.
+      structure: feature names nested in tuples and dicts. Only those are parsed. Raises if
+        that drops the mask of a null which would then pass for a value.
       shuffle: shuffles shards and records, anew for each epoch, the same way for the same `seed`.
       pad: makes ragged tensors dense, with this number, or False or "", after the shorter lists.
       decode: False gives pictures as they are stored, which is most often a file's bytes.
@@ -56,32 +61,39 @@ def load(
     layout = parser_layout(shards.schema, structure, decode, size)
     if size and not layout["images"]:
         raise UsageError("image_size is for decoded pictures, and none would be loaded.")
+    if process.has_stranded_tensorflow:
+        raise UsageError(
+            "TensorFlow ran before this process was forked, and would hang in it.\n"
+            'Start the process with multiprocessing.get_context("spawn"), or load in the parent.'
+        )
     tf = runtime.tensorflow()
     from shardwright.reading import parser
 
-    opener = runtime.shard_opener(shards.paths)
-    order = seed if shuffle else None
-    records = parser.read(shards.paths, shards.compression, shards.record_bytes, order, opener)
-    count = shards.records
+    read = functools.partial(
+        parser.read,
+        shards.paths,
+        shards.counts,
+        shards.compression,
+        shards.record_bytes,
+        open_shard=runtime.shard_opener(shards.paths),
+    )
+    guards = layout["guards"]
+    if complaint := (
+        shards.is_own and counted_hidden_null(guards, shards.paths, shards.counts or ())
+    ) or (guards and parser.first_hidden_null(read(), layout, shards.record_bytes)):
+        raise UsageError(complaint)
+    count, share = None if shards.counts is None else sum(shards.counts), None
     if input_context is not None:
-        # By record, so that shares are even whatever the number and sizes of the shards.
-        workers, worker = input_context.num_input_pipelines, input_context.input_pipeline_id
-        records = records.shard(workers, worker)
+        share = workers, worker = input_context.num_input_pipelines, input_context.input_pipeline_id
         count = None if count is None else len(range(worker, count, workers))
+    records = read(seed if shuffle else None, share)
     dataset = parser.to_tensors(records, layout, shards.record_bytes, batch_size, drop_remainder)
     if pad is not None:
         # Wrapped, or a tuple would be spread over the arguments.
         padding = tf.autograph.experimental.do_not_convert(_padding_with(pad))
         dataset = tf.data.Dataset.zip((dataset,)).map(padding)
-    if count is not None:
-        step = batch_size or 1
-        elements = count // step if drop_remainder else -(-count // step)
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(elements))
-    options = tf.data.Options()
-    # Sharding by file fails with fewer shards than workers, and would break the cardinality.
-    policy = tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policy.OFF if input_context else policy.DATA
-    return dataset.with_options(options)
+    dataset = parser.with_length(dataset, count, batch_size, drop_remainder)
+    return parser.with_sharding(dataset, shuffle, share is not None)
 
 
 def _padding_with(number: float) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 A layout describes the records. It has a leaf for each tensor, and a structure that nests them.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,25 +15,119 @@ Leaf = dict[str, Any]
 _WIRE_DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
 _PARSE_BYTES = 2 << 20
 _SHUFFLE_BYTES = 256 << 20
+_PREVIEW_BYTES = 64 << 20
+_MOST_WORKERS = 1 << 14
+
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 def read(
     paths: Sequence[str],
+    counts: Sequence[int] | None,
     compression: str | None,
     record_bytes: int,
     seed: int | None = None,
+    share: tuple[int, int] | None = None,
     open_shard: Callable[..., Any] = tf.data.TFRecordDataset,
 ) -> tf.data.Dataset:
-    """Serialized records: in order, or with a seed, shuffled anew for each epoch."""
+    """Serialized records: in order, or with a seed, shuffled anew for each epoch.
+
+    A `share` is a number of workers and one's own index. It is cut by each record's place in the
+    split, before any shuffling, so that nothing a worker does can change it.
+    """
 
     def records_of(path: tf.Tensor) -> tf.data.Dataset:
         return open_shard(path, (compression or "").upper(), buffer_size=1 << 20)
 
-    shards = tf.data.Dataset.from_tensor_slices(tf.constant(paths, tf.string))
+    def share_of(path: tf.Tensor, first: tf.Tensor, own: tf.Tensor) -> tf.data.Dataset:
+        # The branches also hide the reader from tf.distribute, which would deal out whole shards.
+        return tf.cond(
+            own[0] > 1,
+            lambda: records_of(path).shard(own[0], (own[1] - first) % own[0]),
+            lambda: records_of(path),
+        )
+
+    names = tf.constant(paths, tf.string)
     if seed is None:
-        return shards.flat_map(records_of)
-    records = shards.shuffle(max(1, len(paths)), seed).interleave(records_of, cycle_length=8)
+        records = tf.data.Dataset.from_tensor_slices(names).flat_map(_as_written(records_of))
+        return records.shard(*share) if share else records
+    firsts = list(itertools.accumulate(counts or [1] * len(paths), initial=0))[:-1]
+    placed = tf.data.Dataset.from_tensor_slices((names, tf.constant(firsts, tf.int64)))
+    shares = tf.data.Dataset.from_tensors(tf.constant(share, tf.int64)) if share else _dealt_share()
+    shards = shares.flat_map(_as_written(lambda own: placed.map(lambda *shard: (*shard, own))))
+    records = shards.shuffle(max(1, len(paths)), seed).interleave(_as_written(share_of), 8)
     return records.shuffle(max(2, min(100_000, _SHUFFLE_BYTES // record_bytes)), seed)
+
+
+def _dealt_share() -> tf.data.Dataset:
+    """One element: the share that tf.distribute gives this worker, or else the whole.
+
+    Automatic sharding deals out whatever feeds a file reader. Here that is the numbers from zero,
+    so the first is the worker's index, and the step to the next is the number of workers.
+    """
+
+    def as_if_read(name: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensors(name).concatenate(tf.data.TFRecordDataset(name).take(0))
+
+    def share(names: tf.Tensor) -> tf.Tensor:
+        numbers = tf.strings.to_number(names, tf.int64)
+        return tf.stack([numbers[1] - numbers[0], numbers[0]])
+
+    names = tf.data.Dataset.from_tensor_slices(tf.as_string(tf.range(2 * _MOST_WORKERS)))
+    return names.flat_map(_as_written(as_if_read)).take(2).batch(2).map(_as_written(share))
+
+
+def with_length(
+    dataset: tf.data.Dataset, records: int | None, batch_size: int | None, drop_remainder: bool
+) -> tf.data.Dataset:
+    if records is None:
+        return dataset
+    whole, rest = divmod(records, batch_size or 1)
+    elements = whole + (rest > 0 and not drop_remainder)
+    return dataset.apply(tf.data.experimental.assert_cardinality(elements))
+
+
+def with_sharding(dataset: tf.data.Dataset, shuffled: bool, is_share: bool) -> tf.data.Dataset:
+    """Says how tf.distribute may divide it. Only what is in order can be divided at its end."""
+    options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    chosen = policy.OFF if is_share else policy.AUTO if shuffled else policy.DATA
+    options.experimental_distribute.auto_shard_policy = chosen
+    return dataset.with_options(options)
+
+
+def first_hidden_null(records: tf.data.Dataset, layout: Layout, record_bytes: int) -> str | None:
+    """The complaint, if the first records hold a null that the structure would hide."""
+    guards = layout["guards"]
+    if not tf.executing_eagerly():
+        return None
+    masks = {name for guard in guards for name in (guard["mask"], *guard["kept"])}
+    leaves = [leaf for leaf in layout["leaves"] if {leaf["name"], leaf["mask"]} & masks]
+
+    def hidden(batch: tf.Tensor) -> tf.Tensor:
+        tensors = parse(batch, layout | {"leaves": leaves})
+        return tf.stack([_hides_a_null(tensors, guard) for guard in guards])
+
+    batches = records.take(1 + _PREVIEW_BYTES // record_bytes).batch(_parse_size(record_bytes))
+    for found in batches.map(_as_written(hidden)).filter(tf.reduce_any).take(1):
+        return str(guards[found.numpy().argmax()]["complaint"])
+    return None
+
+
+def _hides_a_null(tensors: dict[str, Any], guard: dict[str, Any]) -> tf.Tensor:
+    """Whether a mask that is dropped is false anywhere that the masks which are kept are not."""
+
+    def rows(name: str, width: int) -> tf.Tensor:
+        return tf.reshape(getattr(tensors[name], "flat_values", tensors[name]), [-1, width])
+
+    shown = rows(guard["mask"], 1)
+    for name, (width, kept_width) in guard["kept"].items():
+        is_null = ~tf.reduce_any(rows(name, kept_width), 1, keepdims=True)
+        shown = tf.reshape(shown, [-1, width]) | is_null
+    return ~tf.reduce_all(shown)
+
+
+def _parse_size(record_bytes: int) -> int:
+    return max(1, min(1024, _PARSE_BYTES // record_bytes))
 
 
 def to_tensors(
@@ -44,21 +139,29 @@ def to_tensors(
 ) -> tf.data.Dataset:
     """Parses in batches, which is several times faster, even to yield single records."""
 
-    @tf.autograph.experimental.do_not_convert
+    @_as_written
+    def parse_batch(batch: tf.Tensor) -> dict[str, Any]:
+        tensors = parse(batch, layout)
+        for guard in layout["guards"]:
+            tf.debugging.Assert(~_hides_a_null(tensors, guard), [guard["complaint"]])
+        return tensors
+
+    @_as_written
     def finish(tensors: dict[str, Any]) -> Any:
         images = {name: pictures(tensors[name], one) for name, one in layout["images"].items()}
         return nest(layout["structure"], tensors | images)
 
-    size = batch_size or max(1, min(1024, _PARSE_BYTES // record_bytes))
+    # In place of `unbatch`, behind which tf.distribute does not look for the source.
+    singly = _as_written(tf.data.Dataset.from_tensor_slices)
+    size = batch_size or _parse_size(record_bytes)
     batches = records.batch(size, drop_remainder=bool(batch_size) and drop_remainder)
-    parse_batch = tf.autograph.experimental.do_not_convert(lambda batch: parse(batch, layout))
     parsed = batches.map(parse_batch, tf.data.AUTOTUNE)
-    specs = tf.nest.flatten(parsed.element_spec)
-    if batch_size or not (layout["images"] or any(type(s) is not tf.TensorSpec for s in specs)):
-        finished = parsed.map(finish, tf.data.AUTOTUNE if layout["images"] else None)
-        return finished if batch_size else finished.unbatch()
     # A list's spec stays ragged after unbatching, until a function has returned it.
-    return parsed.unbatch().map(finish, tf.data.AUTOTUNE if layout["images"] else None)
+    specs = tf.nest.flatten(parsed.element_spec)
+    if batch_size or layout["images"] or any(type(s) is not tf.TensorSpec for s in specs):
+        parsed = parsed if batch_size else parsed.flat_map(singly)
+        return parsed.map(finish, tf.data.AUTOTUNE if layout["images"] else None)
+    return parsed.flat_map(_as_written(lambda tensors: singly(finish(tensors))))
 
 
 def pictures(stored: Any, image: Leaf) -> Any:

@@ -1,6 +1,7 @@
 """Where a shard is proved: in this process, or in a second one.
 
 Importing Beam and importing TensorFlow each keep one core busy. In two processes they overlap.
+And after a fork, the parent's TensorFlow is of no use.
 """
 
 import contextlib
@@ -42,6 +43,8 @@ def check(claim: Claim, advance: Advance) -> str | None:
     """What is wrong with the shard, if anything."""
     if _second:
         return _second.check(claim, advance)
+    if process.has_stranded_tensorflow:
+        return _helper_of(os.getpid()).check(claim, advance)
     from shardwright.reading.verification import verifier_for
 
     verifier = verifier_for(claim.schema_spec, claim.compression)
@@ -62,6 +65,7 @@ class _SecondProcess:
             # Ctrl-C is the launcher's to handle.
             process_group=0,
         )
+        self.is_broken = False
         self._log, self._idle = log, queue.SimpleQueue[Connection]()
         for mine, other in zip(ours, theirs, strict=True):
             self._idle.put(mine)
@@ -76,6 +80,7 @@ class _SecondProcess:
         except BaseException as error:
             # Or what is left of this answer would be taken for the next one's.
             pipe.close()
+            self.is_broken = True
             if isinstance(error, EOFError | ConnectionError):
                 raise self._death() from None
             raise
@@ -97,6 +102,17 @@ class _SecondProcess:
 
 
 _second: _SecondProcess | None = None
+_helpers: dict[int, _SecondProcess] = {}
+_starting = threading.Lock()
+
+
+def _helper_of(pid: int) -> _SecondProcess:
+    """Serves all of a forked process's runs, and ends when that closes its pipes by ending."""
+    with _starting:
+        if pid not in _helpers or _helpers[pid].is_broken:
+            log = tempfile.TemporaryFile()  # noqa: SIM115
+            _helpers[pid] = _SecondProcess(os.cpu_count() or 1, log)
+        return _helpers[pid]
 
 
 @contextlib.contextmanager

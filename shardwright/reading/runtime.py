@@ -10,18 +10,20 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright import storage
+from shardwright import process, storage
 
 _BANNER = re.compile(rb"([IWE]0000 00:00:|WARNING: All log messages before absl).*\n")
 _importing = threading.Lock()
 
 
 def tensorflow() -> Any:
-    with _importing:
-        if "tensorflow" not in sys.modules:
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            with _without_banners():
-                importlib.import_module("tensorflow")
+    # A caller's stderr and environment are its own, so there TensorFlow is as loud as ever.
+    if process.is_dedicated:
+        with _importing:
+            if "tensorflow" not in sys.modules:
+                os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+                with _without_banners():
+                    importlib.import_module("tensorflow")
     return importlib.import_module("tensorflow")
 
 

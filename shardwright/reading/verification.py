@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import count, some
+from shardwright.errors import count, is_passing, some
 from shardwright.reading import runtime
 from shardwright.reading.layouts import describe, describe_image
 from shardwright.reading.picture_proof import PictureProof, UndecodableError
@@ -84,9 +84,11 @@ class Verifier:
                     records += size
                     advance(size)
                 storage.drop_cache(local)
-        except UndecodableError as error:
-            return f"{error}: {_plain_words(error.__cause__ or error)}"
-        except (tf.errors.OpError, _ShapeError) as error:
+        except (UndecodableError, tf.errors.OpError, _ShapeError) as error:
+            if is_passing(error):
+                raise
+            if isinstance(error, UndecodableError):
+                return f"{error}: {_plain_words(error.__cause__ or error)}"
             return f"cannot be read by TensorFlow: {_plain_words(error)}"
         if records != shard.records:
             return f"holds {count(records, 'record')}, not the {shard.records:,} that were written"

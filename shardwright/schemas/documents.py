@@ -1,5 +1,6 @@
 """Reading the YAML files that people type."""
 
+import math
 import re
 from typing import Any
 
@@ -15,7 +16,7 @@ MAX_NESTING = 100
 FLOAT = r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)|\.nan"
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """YAML 1.2's scalars, in which `no`, `007` and `12:30` are text, and no key twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -55,41 +56,59 @@ def read_small(path: str, what: str) -> bytes:
 
 
 def read_yaml(path: str) -> Any:
+    text = read_small(path, "a YAML file")
     try:
-        loader = _Loader(text := read_small(path, "a YAML file"))
-        root = loader.get_single_node()
-        _check_size(root, path)
-        return root and loader.construct_document(root)
+        if not _is_too_large(text):
+            return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise _too_large(path) from None
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Indent with spaces, not tabs." if re.search(rb"(?m)^ *\t", text) else ""
         hint += " Replace its no-break spaces." if "\xa0".encode() in text else ""
         raise UsageError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"{path}: not valid YAML: {reason}. Save it as UTF-8.") from None
-    except RecursionError:
-        raise _too_large(path) from None
-
-
-def _check_size(root: yaml.Node | None, path: str) -> None:
-    """Aliases let a small file stand for an endless one."""
-    level: list[Any] = [root]
-    nodes = 0
-    for _ in range(MAX_NESTING):
-        groups = [node.value for node in level if isinstance(node, yaml.CollectionNode)]
-        nodes += sum(map(len, groups))
-        if not groups:
-            return
-        if nodes > MAX_NODES:
-            break
-        entries = (entry for group in groups for entry in group)
-        level = [node for e in entries for node in (e if isinstance(e, tuple) else [e])]
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid YAML: {str(error)[:200]}.") from None
     raise _too_large(path)
 
 
 def _too_large(path: str) -> UsageError:
     return UsageError(f"{path} passes the limit of {MAX_NESTING} levels or {MAX_NODES:,} values.")
+
+
+def _is_too_large(text: bytes) -> bool:
+    """Counts before anything is built. Aliases let a small file stand for an endless one."""
+    values = 0.0
+    anchors: dict[str | None, tuple[float, int]] = {}
+    # For each open collection: its anchor, the count before it, and what each node in it adds.
+    around: list[tuple[Any, float, float]] = [(None, 0, 0)]
+    deepest = [0]
+    event: Any
+    for event in iter(_Loader(text).get_event, None):
+        if isinstance(event, yaml.ScalarEvent):
+            values += around[-1][2]
+        elif isinstance(event, yaml.AliasEvent):
+            inside, levels = anchors.get(event.anchor, (0, 0))
+            values += around[-1][2] + inside
+            deepest[-1] = max(deepest[-1], levels)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            values += around[-1][2]
+            # A key and its value count as one.
+            around.append(
+                (event.anchor, values, 1 / (1 + isinstance(event, yaml.MappingStartEvent)))
+            )
+            deepest.append(0)
+            anchors[event.anchor] = math.inf, 0
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, _ = around.pop()
+            anchors[anchor] = values - before, (levels := deepest.pop() + 1)
+            deepest[-1] = max(deepest[-1], levels)
+        if values > MAX_NODES or len(around) + deepest[-1] > MAX_NESTING:
+            return True
+    return False
 
 
 def explain(error: ValidationError) -> str:

@@ -111,7 +111,7 @@ def test_our_own_data_set_keeps_its_schema_splits_and_bytes(tmp_path, out, optio
         "box": [{"name": "7"}, None, {"name": "3"}],
     }
     features = {"y": {"from": "x", "default": -1}, "box": {"fields": {"name": {"type": "label"}}}}
-    schema = {"features": features, "structure": [["grid", "y"], "box"]}
+    schema = {"features": features, "structure": [["when", "y"], "box"]}
     source, first = write_parquet(tmp_path / "in.parquet", columns), tmp_path / "first"
     sw.convert(source, first, schema=schema, split_by="part", verify=False, **options)
     write_records(first / "span-00009-0123456789ab/train-00000-of-00001.tfrecord", [example(n=1)])

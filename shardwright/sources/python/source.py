@@ -46,6 +46,9 @@ class Spooled(Source):
             pa.schema(index.types),
         )
 
+    def paths_start(self, unit: Unit) -> str:
+        return spool.read_index(json.loads(unit.note)[0]).folder
+
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         for unit, start, stop in pieces:
             path, number, first_row = json.loads(unit.note)

@@ -51,6 +51,8 @@ class Spool:
     """Every name that the records have, including those that the job leaves out."""
     types: dict[str, pa.DataType | None] = field(default_factory=dict)
     """Of the columns that came as Arrow. None where the type changed."""
+    folder: str = field(default_factory=lambda: storage.absolute("."))
+    """Where relative paths start: the caller's working folder, which a worker need not share."""
 
     def note_type(self, name: str, arrow: pa.DataType | None) -> None:
         if isinstance(getattr(arrow, "value_type", None), pa.BaseExtensionType):
@@ -71,6 +73,7 @@ class Spool:
         index = {
             "files": [dataclasses.astuple(one) for one in self.files],
             "features": {n: f if isinstance(f, str) else f.to_spec() for n, f in features.items()},
+            "folder": self.folder,
             "unsure": sorted(self.tally.unsure),
             "types": base64.b64encode(types.serialize()).decode(),
         }
@@ -90,7 +93,8 @@ def read_index(path: str) -> Spool:
     }
     types = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(index["types"])))
     tally = Tally(features, set(index["unsure"]))
-    return Spool(files, tally, dict.fromkeys(features), {one.name: one.type for one in types})
+    by_name = {one.name: one.type for one in types}
+    return Spool(files, tally, dict.fromkeys(features), by_name, index["folder"])
 
 
 def as_batch(columns: dict[str, pa.Array], rows: int) -> pa.RecordBatch:

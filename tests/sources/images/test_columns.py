@@ -89,7 +89,7 @@ def test_pictures_in_lists_and_structs(tmp_path, out):
     assert np.allclose(records[0]["small"][1], B.mean(axis=(0, 1)), atol=1)
     assert (records[0]["blob"], records[0]["sound"]["path"]) == (a, b"a.wav")
     assert sw.load(out).element_spec["frames"].shape.as_list() == [None, 6, 8, 3]
-    (batch,) = loaded(out, batch_size=3, structure="frames")
+    [(batch, *_)] = loaded(out, batch_size=3, structure=("frames", "frames__valid_1"))
     assert batch == [one["frames"] for one in records]
 
 

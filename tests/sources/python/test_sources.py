@@ -130,7 +130,7 @@ def test_late_changes_widen_the_schema(out):
     last = {"real": 0.5, "big": 2**64 - 1, "list": [3], "small": np.int32(70_000), "late": "x"}
     sw.convert(itertools.chain([early] * LATE, [last | {"new": 2.5}]), out)
     names = ("real", "big", "list", "small", "gone__valid", "late", "new__valid")
-    batch = loaded(out, batch_size=LATE + 1, structure=names)[0]
+    *batch, _ = loaded(out, batch_size=LATE + 1, structure=(*names, "late__valid"))[0]
     assert [values[0] for values in batch] == [3, 1, [1, 2], -1, True, b"", False]
     assert [values[-1] for values in batch] == [0.5, 2**64 - 1, [3], 70_000, False, b"x", True]
 
