@@ -9,6 +9,7 @@ from shardwright.errors import UsageError, suggest
 from shardwright.pipelines.options import OPTIONS, Options
 from shardwright.schemas import documents
 from shardwright.schemas.declared import Declared
+from shardwright.schemas.split_names import split_of
 from shardwright.sources import listing, registry
 
 _OWN_KEYS = ("source", "output", "beam_options")
@@ -42,9 +43,10 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
     in_file = values.pop("source", None)
     if source is None and in_file is None:
         raise UsageError("no source is given. Name one, or a --job file with `source:`.")
+    source = _with_splits_named(source)
     source = in_file if source is None else _resolved(source, "") if is_paths(source) else source
     in_file = values.pop("output", None)
-    output = in_file if output is None else storage.absolute(output)
+    output = in_file if output is None else _place("output", output, "")
     beam_options = _as_flags(values.pop("beam_options", ()))
     options = Options.read(values)
     if options.format:
@@ -65,7 +67,7 @@ def _read_file(path: str) -> dict[str, Any]:
         if name in values:
             raise UsageError(f"{path}: {name} is given twice.")
         if value is not None:
-            values[name] = value
+            values[name] = _with_splits_named(value) if name == "source" else value
     for name in ("source", "output"):
         if name in values and not (
             is_paths(values[name]) and (name == "source" or isinstance(values[name], str))
@@ -77,8 +79,25 @@ def _read_file(path: str) -> dict[str, Any]:
         values["source"] = _resolved(values["source"], base)
     for name in ("output", "schema"):
         if isinstance(values.get(name), str):
-            values[name] = storage.absolute(values[name], base)
+            values[name] = _place(name, values[name], base)
     return values
+
+
+def _place(name: str, path: Any, base: str) -> str:
+    if not os.fspath(path).strip():
+        raise UsageError(f"the {name} is empty text. Name a path; the working folder is `.`.")
+    return storage.absolute(path, base)
+
+
+def _with_splits_named(source: Any) -> Any:
+    """`{"train": PATH}` is `train=PATH`. Under any other key, a text is a column's value."""
+    if not isinstance(source, dict) or not source:
+        return source
+    if not all(
+        split_of(str(key)) and isinstance(one, str | os.PathLike) for key, one in source.items()
+    ):
+        return source
+    return [f"{key}={os.fspath(path)}" for key, path in source.items()]
 
 
 def _resolved(paths: Any, base: str) -> tuple[str, ...]:

@@ -1,31 +1,100 @@
 """From the user's SOURCE arguments to a stream of files, and of units."""
 
+import functools
 import itertools
 import json
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import SourceError, UsageError
-from shardwright.sources.base import Listed, Unit, reading
+from shardwright.errors import UsageError, count, some
+from shardwright.reading.listing import Files
+from shardwright.sources.base import Listed, Unit, suffix_of
+from shardwright.sources.images.formats import SUFFIXES as IMAGE_SUFFIXES
 from shardwright.storage import File
 
-_CLUTTER = re.compile(
-    r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini)"
-    # What Spark, Hadoop and Dask leave beside their output.
-    r"|_SUCCESS|_temporary|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$"
-)
 _ALIAS = re.compile(r"([^\W\d]\w*)=(.+)", re.DOTALL)
+_ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|gzip|bz2|xz|zst|lz4|snappy|zz|zlib))?$")
+_NUMBERS = re.compile(r"[-_.]\d[-\w]*(?=(\.\w+)?$)")
+_SAMPLE_FILES = 200
 _SHUFFLE_BUCKETS = 64
+
+
+@dataclass
+class Kind:
+    """The files of a listing whose names end alike."""
+
+    files: int = 0
+    sample: list[Listed] = field(default_factory=list)
+
+
+class Listing:
+    """Every file that counts, once, in the order of the arguments and by name within each."""
+
+    def __init__(self, sources: Sequence[str], output: str | None = None) -> None:
+        self._aliases, self._paths = zip(*map(split_alias, sources), strict=True)
+        self.files = Files(self._paths, self._aliases, output)
+
+    def __iter__(self) -> Iterator[Listed]:
+        return itertools.starmap(self._listed, self.files)
+
+    def _listed(self, number: int, file: File) -> Listed:
+        name = file.path[len(self.files.shared) :]
+        return Listed(file, name, file.path == self._paths[number], self._aliases[number])
+
+    @functools.cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """By ending, such as `.csv.gz`."""
+        kinds: dict[str, Kind] = {}
+        for number, file in self.files:
+            ending = _ending(file.path.rpartition("/")[2])
+            kind = kinds.get(ending) or kinds.setdefault(ending, Kind())
+            kind.files += 1
+            if kind.files <= _SAMPLE_FILES:
+                kind.sample.append(self._listed(number, file))
+        return kinds
+
+    def why_empty(self) -> str:
+        notes = " ".join(self.files.notes()).removesuffix(".")
+        return "it holds no files" + (f" that count. {notes}" if notes else "")
+
+    def notes(self, ignored: Counter[str], format: str) -> list[str]:
+        """What was left out: by the lister, and by a source that counted it by suffix."""
+        notes = []
+        if ignored:
+            kinds = some(f"{files:,} {suffix}" for suffix, files in ignored.most_common())
+            notes.append(f"Left out {count(ignored.total(), 'file')} of other kinds: {kinds}.")
+        # Where a source took some files of a kind, its count does not tell which.
+        whole = (k for k in self.kinds.values() if ignored[suffix_of(k.sample[0].name)] >= k.files)
+        if names := [one.name for kind in whole for one in kind.sample[:3]]:
+            notes.append(f"Among them: {', '.join(names[:8])}.")
+        images = [k for end, k in self.kinds.items() if end in IMAGE_SUFFIXES and not ignored[end]]
+        if images and format in ("csv", "coco"):
+            found = count(sum(kind.files for kind in images), "image")
+            notes.append(f"Of {found} in the source, only those that a record names are read.")
+        return [*notes, *self.files.notes()]
+
+
+def _ending(name: str) -> str:
+    return _ending_of(name[name.find(".") :]) if "." in name else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _ending_of(suffixes: str) -> str:
+    found = _ENDING.search(_NUMBERS.sub("", suffixes.lower()))
+    return found[0] if found else ""
 
 
 def resolve(argument: str | os.PathLike[str], base: str = "") -> str:
     """An argument with its path made absolute. It keeps the `name=` of a named array."""
-    text = os.fspath(argument)
+    if not (text := os.fspath(argument)):
+        raise UsageError("a source is empty text. Name a path; the working folder is `.`.")
     name, rest = split_alias(text)
     if name and storage.is_remote(rest):
         return f"{name}={storage.absolute(rest)}"
@@ -45,55 +114,6 @@ def _exists(path: str) -> bool:
     if storage.is_pattern(path):
         return bool(storage.glob(path)[1])
     return storage.is_folder(path) or storage.stat(path) is not None
-
-
-def list_files(sources: Sequence[str]) -> Iterator[Listed]:
-    """Every file, once, in the order of the arguments and by name within each."""
-    expanded = [(*split_alias(source), *_expand(split_alias(source)[1])) for source in sources]
-    levels = zip(*(root.rstrip("/").split("/") for *_, root, _ in expanded), strict=False)
-    shared = [names[0] for names in itertools.takewhile(lambda n: len(set(n)) == 1, levels)]
-    skip = len("/".join(shared)) + 1 if shared else 0
-    seen: set[tuple[str | None, str]] = set()
-    for alias, path, _, matches in expanded:
-        for match in matches:
-            with reading(match, "a folder"):
-                file = storage.stat(match)
-                for found in [file] if file else _walk(match):
-                    if (alias, found.path) not in seen:
-                        yield Listed(found, found.path[skip:], found.path == path, alias)
-                    if len(sources) > 1:
-                        seen.add((alias, found.path))
-
-
-def _walk(folder: str) -> Iterator[File]:
-    def skip(name: str) -> bool:
-        if name in ("_delta_log", ".hoodie"):
-            raise SourceError(
-                f"{folder} holds a table with a transaction log ({name}), whose files include "
-                "deleted rows.\nExport its current version as Parquet, or name the files to read."
-            )
-        return _is_clutter(name)
-
-    return storage.walk(folder, skip)
-
-
-def _is_clutter(name: str) -> bool:
-    return _CLUTTER.fullmatch(name) is not None
-
-
-def _expand(path: str) -> tuple[str, list[str]]:
-    """The folder that names are relative to, and the files and folders to read."""
-    with reading(path, "a source"):
-        if storage.stat(path):
-            return storage.parent(path), [path]
-        if storage.is_folder(path):
-            return path, [path]
-        if not storage.is_pattern(path):
-            raise SourceError(f"{path} does not exist. Check the path.", {"file": path})
-        root, matches = storage.glob(path, _is_clutter)
-    if not matches:
-        raise SourceError(f"nothing matches {path}. Check the pattern.", {"file": path})
-    return root, matches
 
 
 def refuse_overlap(sources: Sequence[str], output: str) -> None:

@@ -1,11 +1,13 @@
 """The kinds of source. Each is imported only when it is asked about."""
 
 import importlib
-from collections import Counter
 from collections.abc import Sequence
 
-from shardwright.errors import SourceError, UsageError, some, suggest
-from shardwright.sources.base import Listed, Source, suffix_of
+from shardwright.errors import SourceError, UsageError, count, some, suggest
+from shardwright.reading.foreign.finding import refuse_copies
+from shardwright.sources.base import Listed, Source
+from shardwright.sources.listing import Kind, Listing
+from shardwright.sources.unsupported import COMPRESSED, is_document, refusal, unsupported_name
 
 # In the order of their claims: a table or annotations come before the images that they name.
 _SOURCES = {
@@ -20,6 +22,7 @@ _SOURCES = {
     "python": "python.source:Spooled",
 }
 _OF_FILES = [name for name in _SOURCES if name != "python"]
+_NAME_IMAGES = ("coco", "voc", "csv")
 
 
 def source_named(name: str) -> type[Source]:
@@ -29,19 +32,82 @@ def source_named(name: str) -> type[Source]:
     return getattr(importlib.import_module(f"shardwright.sources.{module}"), attribute)
 
 
-def detect(sample: Sequence[Listed]) -> type[Source]:
-    """The kind that accounts for most of the start of a listing."""
-    claims = {}
+def choose(listing: Listing, named: str | None) -> str:
+    """The format of a listing, unless the user has `named` one."""
+    for ending, kind in listing.kinds.items() if named else ():
+        # Forcing a format on a compressed file may well work.
+        if kind.sample[0].given and unsupported_name(ending) not in (None, COMPRESSED):
+            raise refusal({ending: kind})
+    chosen = named or (_detect(listing) if listing.kinds else "parquet")
+    if chosen == "tfrecord":
+        refuse_copies(listing.files)
+    return chosen
+
+
+def _detect(listing: Listing) -> str:
+    """The one kind of data among all the files. Several are the user's to choose from."""
+    found: dict[str, Kind] = {}
+    documents = {}
+    for ending, kind in listing.kinds.items():
+        if is_document(ending) and not kind.sample[0].given:
+            documents[ending] = kind
+        elif name := _claimant(kind.sample) or _unless_unpacked(ending, kind, listing):
+            _add(found, name, kind)
+    if not found or "images" in found:
+        for ending in (".json", ".xml"):
+            if ending in documents and (name := _claimant(documents[ending].sample)):
+                _add(found, name, documents[ending])
+    if images := found.get("images"):
+        for name in filter(found.__contains__, _NAME_IMAGES):
+            both = found[name].sample + images.sample
+            if source_named(name).claims(both) == len(both):
+                found.pop("images", None)
+    if not (readable := [name for name in found if name in _SOURCES]):
+        raise refusal(listing.kinds)
+    if len(found) > 1:
+        raise _several_kinds(found, readable)
+    return readable[0]
+
+
+def _claimant(sample: Sequence[Listed]) -> str | None:
     # A link to nothing is listed with no size, and only its name can tell what it was.
-    sample = [one for one in sample if one.file.size or "." in one.name] or sample
-    for source in map(source_named, _OF_FILES):
-        claims[source] = source.claims(sample)
-        if claims[source] > len(sample) / 2:
-            return source
-    if any(claims.values()):
-        return max(claims, key=claims.__getitem__)
-    kinds = Counter(suffix_of(listed.name) for listed in sample)
-    raise SourceError(
-        f"cannot tell what kind of source this is from its files ({some(kinds)}).\n"
-        f"Name it with --format: {', '.join(_OF_FILES)}."
+    sample = [one for one in sample if one.file.size or "." in one.name]
+    return next((name for name in _OF_FILES if sample and source_named(name).claims(sample)), None)
+
+
+def _unless_unpacked(ending: str, kind: Kind, listing: Listing) -> str | None:
+    """What cannot be read is data too, but for an archive beside what came out of it."""
+    if name := unsupported_name(ending):
+        left = {one.name[: -len(ending)] for one in kind.sample}
+        for one in listing if name in ("archive", COMPRESSED) else ():
+            left -= {one.name, *(stem for stem in left if one.name.startswith(f"{stem}/"))}
+        return name if left else None
+    return None
+
+
+def _add(found: dict[str, Kind], name: str, kind: Kind) -> None:
+    known = found.get(name, Kind())
+    found[name] = Kind(known.files + kind.files, known.sample + kind.sample)
+
+
+def _several_kinds(found: dict[str, Kind], readable: list[str]) -> SourceError:
+    lines = "".join(
+        f"  {name}{'' if name in readable else ' (not supported)'}: "
+        f"{count(kind.files, 'file')}, such as {some(one.name for one in kind.sample[:2])}\n"
+        for name, kind in found.items()
+    )
+    # A file that is named is read whatever the format, so --format would not leave it out.
+    if any(one.given for kind in found.values() for one in kind.sample):
+        remedy = "Name files of one kind only."
+    else:
+        formats = " or ".join(f"--format {name}" for name in readable)
+        remedy = f"Choose with {formats}, which leaves the rest out, or name the files to read."
+        if "images" in found and {"csv", "parquet", "arrow"} & {*found}:
+            remedy += (
+                "\nTo store a table's rows with their images, choose the table's format, and "
+                "declare the column of file names as an image with --schema."
+            )
+    return SourceError(
+        f"the source holds {len(found)} kinds of data; nothing was published.\n{lines}{remedy}",
+        {"formats": readable},
     )

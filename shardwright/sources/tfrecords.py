@@ -38,7 +38,7 @@ _MOST_CUTS = 256
 
 
 class TFRecords(Source):
-    """A unit's note holds its split, and either its data set or where its cuts begin."""
+    """A unit's note holds either its data set or where its cuts begin."""
 
     name: ClassVar[str] = "tfrecord"
     suffixes: ClassVar[tuple[str, ...]] = (".tfrecord", ".tfrecords")
@@ -62,24 +62,15 @@ class TFRecords(Source):
             yield from _own_units(folder, manifest)
         inside = tuple(f"{folder}/" for folder in datasets)
         others = [one for one in listing if not one.file.path.startswith(inside)]
-        for one in others:
-            if "_staging" in one.name.split("/"):
-                raise SourceError(
-                    f"{one.file.path} is the unfinished work of a conversion.\n"
-                    "Finish that conversion, or leave its folder out of the source."
-                )
         records = set(finding.records_among([one.file for one in others]))
         records |= {one.file for one in others if one.given}
-        chosen = [one for one in others if one.file in records]
         ignored.update(suffix_of(one.name) for one in others if one.file not in records)
-        splits = finding.splits_of([one.file.path for one in chosen])
-        for one, split in zip(chosen, splits, strict=True):
-            yield Unit(one.name, (one.file,), json.dumps({"split": split}))
+        yield from (Unit(one.name, (one.file,), "{}") for one in others if one.file in records)
 
     def describe(self, unit: Unit) -> Description:
         note = json.loads(unit.note)
         if "dataset" not in note:
-            return self._describe_foreign(unit, note["split"])
+            return self._describe_foreign(unit)
         dataset, rows, nbytes = _dataset(note["dataset"], note["run"]), note["rows"], note["bytes"]
         return Description(
             dataset.features,
@@ -87,12 +78,11 @@ class TFRecords(Source):
             nbytes,
             [(rows, nbytes)],
             arrow=dataset.arrow,
-            splits=(note["split"],),
             record=dataset.schema.record,
             structure=dataset.schema.structure,
         )
 
-    def _describe_foreign(self, unit: Unit, split: str) -> Description:
+    def _describe_foreign(self, unit: Unit) -> Description:
         """Reads every record: there is no other way to count them, or to meet each key."""
         from shardwright.reading.foreign.census import take_census
         from shardwright.reading.foreign.inference import infer_features, no_features
@@ -114,8 +104,7 @@ class TFRecords(Source):
             end.row,
             end.offset,
             [(b.row - a.row, b.offset - a.offset) for a, b in zip(marks, stops, strict=True)],
-            note=json.dumps({"split": split, "marks": marks}),
-            splits=(split,),
+            note=json.dumps({"marks": marks}),
             record="sequence" if census.is_sequence else "example",
         )
 
@@ -131,7 +120,7 @@ class TFRecords(Source):
                     else conform(decoded, self.features)
                 )
                 origin = Origin(piece.unit.name, decoded.first_row, decoded.rows)
-                yield Batch(rows, [origin], [note["split"]] * decoded.rows, problems)
+                yield Batch(rows, [origin], problems=problems)
 
 
 def _decoded(piece: Piece, note: dict[str, Any]) -> Iterator["Decoded"]:
@@ -168,7 +157,7 @@ def _own_units(folder: str, listed_manifest: Listed) -> Iterator[Unit]:
         note = {"dataset": folder, "run": manifest.run_id, "rows": rows, "bytes": nbytes}
         if (file := storage.stat(path)) is None:
             raise SourceError(f"{path} is missing. Restore it.", {"file": path})
-        yield Unit(prefix + path[len(folder) + 1 :], (file,), json.dumps(note | {"split": split}))
+        yield Unit(prefix + path[len(folder) + 1 :], (file,), json.dumps(note), split)
 
 
 class _Dataset(NamedTuple):

@@ -20,7 +20,7 @@ def names(tmp_path):
 
     def list_names(*sources):
         resolved = [listing.resolve(source, str(tmp_path)) for source in sources]
-        return [listed.name for listed in listing.list_files(resolved)]
+        return [listed.name for listed in listing.Listing(resolved)]
 
     return list_names
 

@@ -5,7 +5,6 @@ import itertools
 import json
 
 from shardwright import storage
-from shardwright.errors import count, some
 from shardwright.pipelines import increments, staging
 from shardwright.pipelines.recipe import source_for
 from shardwright.pipelines.run import Run
@@ -17,20 +16,17 @@ from shardwright.sources.layout import Layout, Published
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent
 
-_SAMPLE_FILES = 2000
-
 
 def begin(run: Run) -> Handover:
     run.watcher.begin("Listing")
     state = State(staging.read_base(run), run.output)
-    files = listing.list_files(run.sources)
-    sample = list(itertools.islice(files, _SAMPLE_FILES))
-    if not sample and not (run.options.incremental and state.base):
-        raise no_records(run, "it holds no files")
-    state.format = run.options.format or (registry.detect(sample).name if sample else "parquet")
+    files = listing.Listing(run.sources, run.output)
+    if not files.kinds and not (run.options.incremental and state.base):
+        raise no_records(run, files.why_empty())
+    state.format = registry.choose(files, run.options.format)
     source = source_for(run, state.format)
     layout = _layout(run, state, source)
-    units, ignored = layout.units(itertools.chain(sample, files)), layout.ignored
+    units = layout.units(files)
     if run.options.incremental and state.base:
         units = increments.select(run, state, units)
     first = list(itertools.islice(units, 1))
@@ -45,10 +41,7 @@ def begin(run: Run) -> Handover:
     if source.one_row_a_unit:
         units = itertools.islice(units, run.options.limit)
     chunks = [run.stash(json.dumps(chunk).encode()) for chunk in listing.in_chunks(units)]
-    state.notes += layout.notes
-    if ignored:
-        kinds = some(f"{files:,} {suffix}" for suffix, files in ignored.most_common())
-        state.notes.append(f"Left out {count(ignored.total(), 'file')} of other kinds: {kinds}.")
+    state.notes += [*layout.notes, *files.notes(layout.ignored, state.format)]
     return state, [(state.format, chunk) for chunk in chunks]
 
 

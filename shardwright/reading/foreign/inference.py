@@ -48,6 +48,15 @@ class WireTensor(Tensor):
         widen = 0 in nullable.nullable and self.shape and not self.shape_is_declared
         return nullable.but(shape=(None, *self.shape[1:])) if widen else nullable
 
+    def beside(self, published: Feature | None) -> Feature:
+        """As the plain tensor that it will be published as. One value is also a list of one."""
+        if not isinstance(published, Tensor):
+            return Feature.from_spec(self.to_spec())
+        may_vary = published.shape == (None,) * (1 + (self.place == "steps"))
+        wide = self.but(shape=published.shape) if may_vary and not self.shape_is_declared else self
+        omitted = may_vary and published.omitted
+        return Feature.from_spec((wide.with_nulls(0) if omitted else wide).to_spec())
+
     def unify(self, other: Self) -> Self | None:
         steps = self.place == "steps"
         dtypes = {self.dtype, other.dtype} - {"null"} or {"null"}

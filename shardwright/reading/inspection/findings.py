@@ -48,6 +48,7 @@ class Inspection:
     damage: list[dict[str, Any]]
     """Each with a `message` and a `file`; for broken frames, also `offset` and `good_records`."""
     warnings: list[str]
+    left_out: list[str]
     spec: str
     """TensorFlow code that parses the records, given `tf` and a list of paths called `files`."""
     schema: str | None
@@ -72,6 +73,7 @@ class Inspection:
         if len(self.damage) > _SHOWN_PROBLEMS:
             problems.append(f"damage: {len(self.damage) - _SHOWN_PROBLEMS:,} more; see --json.")
         problems += [f"warning: {warning}." for warning in self.warnings]
+        problems += self.left_out
         return "\n\n".join(filter(None, [*sections, "\n".join(problems)]))
 
     def _overview(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from shardwright import storage
 from shardwright.errors import UsageError, count, some
 from shardwright.reading.foreign.census import Census, Key, take_census
-from shardwright.reading.foreign.finding import Paths, dataset_at, find_files, splits_of
+from shardwright.reading.foreign.finding import Paths, dataset_at, find_with_notes, named_splits
 from shardwright.reading.foreign.usage import Usage
 from shardwright.reading.inspection.findings import FeatureFacts, Inspection
 from shardwright.reading.inspection.observing import Observer
@@ -27,11 +27,13 @@ class Found(NamedTuple):
     files: list[File]
     manifest: Manifest | None = None
     missing: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 def find(path: Paths) -> Found:
     if (folder := dataset_at(path)) is None:
-        return Found(find_files(path))
+        files, notes = find_with_notes(path)
+        return Found(files, left_out=tuple(notes))
     manifest = read_manifest(folder)
     # One listing for each span, since a store answers for each file slowly.
     spans = [storage.join(folder, span.name) for span in manifest.spans]
@@ -52,7 +54,7 @@ def inspect(path: Paths, *, all: bool = False, show: int = 2) -> Inspection:
     """
     if show < 0:
         raise UsageError(f"--show is a number of records, not {show}.")
-    files, manifest, missing = find(path)
+    files, manifest, missing, left_out = find(path)
     schema = manifest.dataset_schema if manifest else None
     features = schema.features.items() if schema else ()
     observer = Observer(show, frozenset(name for name, one in features if isinstance(one, Label)))
@@ -76,6 +78,7 @@ def inspect(path: Paths, *, all: bool = False, show: int = 2) -> Inspection:
         examples=observer.records,
         damage=damage,
         warnings=_warnings(files, census, observer),
+        left_out=list(left_out),
         spec=reader_code(census, observer),
         schema=schema.to_yaml() if schema else None,
     )
@@ -121,7 +124,8 @@ def _estimated(files: list[File], census: Census) -> dict[str, int]:
     known = {one.file: one.end.row / one.share for one in census.files}
     density = sum(known.values()) / max(1, sum(file.size for file in known))
     splits: dict[str, float] = {}
-    for file, split in zip(files, splits_of([file.path for file in files]), strict=True):
+    for file, split in zip(files, named_splits([file.path for file in files]), strict=True):
+        split = split or "in no split"
         splits[split] = splits.get(split, 0) + known.get(file, file.size * density)
     return {name: round(records) for name, records in splits.items()}
 
