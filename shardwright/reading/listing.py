@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from shardwright import storage
 from shardwright.errors import SourceError, count
 from shardwright.reading.table_folders import Rule, is_span, marks_in, rules_in
-from shardwright.storage import File
-from shardwright.storage.files import entries, on_disk
+from shardwright.storage import File, objects
+from shardwright.storage.identity import on_disk
 
 _NO_DATA = re.compile(
     r"(?P<unfinished>_temporary|_staging|_tmp(\..*)?|beam-temp-.*|_impala_insert_staging|__magic.*"
@@ -161,29 +161,31 @@ class Files:
 
     def _walk(self, place: _Place) -> Iterator[_Found]:
         folder, real = place.folder, _real(place.folder)
-        if any((ancestor + "/").startswith(real.rstrip("/") + "/") for ancestor in place.above):
+        if place.is_linked and any(
+            (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above
+        ):
             return self._leave_out(folder, "a link to a folder above itself")
         if self._output == (storage.parent(real) if is_span(storage.basename(real)) else real):
             return self._leave_out(folder, "the output of this run")
         found = _entries(folder)
-        rules = place.rules + rules_in(folder, {name for name, _ in found})
+        rules = place.rules + rules_in(folder.rstrip("/") or "/", {name for name, _ in found})
         takes_all = () in place.wanted
         for name, entry in found:
             wanted = place.wanted if takes_all else _after(place.wanted, name)
-            is_folder = entry is None or (not isinstance(entry, File) and _is_folder(entry))
+            is_folder = _is_folder(entry)
             if not (wanted if is_folder else () in wanted):
                 continue
             is_asked_for = not takes_all and any(way[0] == name for way in place.wanted)
             if (reason := _why_not(name, rules, is_asked_for)) is not None:
                 self._leave_out(storage.join(folder, name) + "/" * is_folder, reason)
                 continue
-            if isinstance(entry, File):
-                yield entry, 0, False
-                continue
-            is_linked = place.is_linked or (entry is not None and entry.is_symlink())
+            is_local = isinstance(entry, os.DirEntry)
+            is_linked = place.is_linked or (is_local and entry.is_symlink())
             if is_folder:
-                inner = storage.join(folder, name)
+                inner = os.fspath(entry)
                 yield from self._walk(_Place(inner, wanted, rules, is_linked, (*place.above, real)))
+            elif not is_local:
+                yield entry, 0, False
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
                 yield File(entry.path, 0, 0), 0, False
@@ -270,17 +272,16 @@ def _after(wanted: list[tuple[str, ...]], name: str) -> list[tuple[str, ...]]:
 
 
 def _entries(folder: str) -> list[tuple[str, Any]]:
-    """By name: a local entry, a File in a store, or None for a folder in a store."""
+    """By name: a local entry, or in a store a File or a folder's path."""
     if storage.is_remote(folder):
-        return [
-            (name, found and File(storage.join(folder, name), *found))
-            for name, found in sorted(entries(folder).items())
-        ]
+        return objects.entries(folder)
     with os.scandir(folder) as scan:
         return sorted((entry.name, entry) for entry in scan)
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: os.DirEntry[str] | File | str) -> bool:
+    if not isinstance(entry, os.DirEntry):
+        return isinstance(entry, str)
     # A circle of links makes `is_dir` raise.
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
 
@@ -294,7 +295,7 @@ def _inode(path: str) -> int:
 
 
 def _real(path: str) -> str:
-    return path if storage.is_remote(path) else os.path.realpath(path)
+    return path.removesuffix("/") if storage.is_remote(path) else os.path.realpath(path)
 
 
 def _above(path: str) -> Iterator[str]:

@@ -46,7 +46,7 @@ def marks_in(folder: str) -> list[str]:
             for name, path in paths.items()
             if (storage.stat if name == MANIFEST else storage.is_folder)(path)
         ]
-    except OSError:
+    except PermissionError:
         # Leave to read a source need not reach the folders above it.
         return []
 
