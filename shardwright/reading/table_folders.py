@@ -119,7 +119,8 @@ def _databricks(folder: str, names: Collection[str]) -> Iterator[Rule]:
     if not (marks := [name for name in names if name.startswith(("_started_", "_committed_"))]):
         return
     commits = {name for name in marks if name.startswith("_committed_")}
-    removed = {name for one in commits for name in _json(folder, one).get("removed", ())}
+    changes = (one for name in commits for one in _json_lines(storage.join(folder, name)))
+    removed = {name for one in changes for name in one.get("removed", ())}
     unfinished = [
         f"-tid-{number}-"
         for number in (name.rpartition("_")[2] for name in marks if name not in commits)
@@ -152,7 +153,7 @@ def _children(folder: str, name: str) -> list[str]:
 
 
 def _json(folder: str, name: str) -> Any:
-    return json.loads(storage.read_bytes(storage.join(folder, name)) or b"{}")
+    return json.loads(storage.read_bytes(storage.join(folder, name)))
 
 
 def _json_lines(path: str) -> Iterator[Any]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from shardwright.errors import SourceError, UsageError, count, some, suggest
 from shardwright.reading.foreign.finding import refuse_copies
-from shardwright.sources.base import Listed, Source
+from shardwright.sources.base import Listed, Source, reading
+from shardwright.sources.images.formats import SUFFIXES, read_head
 from shardwright.sources.listing import Kind, Listing
 from shardwright.sources.unsupported import COMPRESSED, is_document, refusal, unsupported_name
 
@@ -62,6 +63,13 @@ def _detect(listing: Listing) -> str:
             both = found[name].sample + images.sample
             if source_named(name).claims(both) == len(both):
                 found.pop("images", None)
+    # Tools such as xml_to_csv leave a table of the same boxes beside the annotations.
+    if (
+        "csv" in found
+        and {"coco", "voc"} & {*found}
+        and all(map(_names_images, found["csv"].sample))
+    ):
+        del found["csv"]
     if not (readable := [name for name in found if name in _SOURCES]):
         raise refusal(listing.kinds)
     if len(found) > 1:
@@ -73,6 +81,12 @@ def _claimant(sample: Sequence[Listed]) -> str | None:
     # A link to nothing is listed with no size, and only its name can tell what it was.
     sample = [one for one in sample if one.file.size or "." in one.name]
     return next((name for name in _OF_FILES if sample and source_named(name).claims(sample)), None)
+
+
+def _names_images(table: Listed) -> bool:
+    with reading(table.name, "CSV"):
+        head = read_head(table.file.path, 4096).lower()
+    return any(suffix.encode() in head for suffix in SUFFIXES)
 
 
 def _unless_unpacked(ending: str, kind: Kind, listing: Listing) -> str | None:
