@@ -93,7 +93,7 @@ class Files:
     def notes(self) -> list[str]:
         """What was left out, and why."""
         return [
-            f"Left out as {reason}: {', '.join(self._examples[reason])}"
+            f"Skipped as {reason}: {', '.join(self._examples[reason])}"
             + (f" and {count(total - _NAMED, 'other')}." if total > _NAMED else ".")
             for reason, total in self._left_out.items()
             if reason
@@ -246,7 +246,7 @@ def _meaning(path: str) -> tuple[str, ...]:
 
 def _why_not(name: str, rules: list[Rule], is_asked_for: bool) -> str | None:
     if not is_asked_for and (clutter := _NO_DATA.fullmatch(name)):
-        return "unfinished" if clutter["unfinished"] else "hidden or a tool's own"
+        return "unfinished" if clutter["unfinished"] else "hidden, or a tool's marker"
     for rule in rules:
         if rule.is_stale(name):
             return rule.reason

@@ -128,7 +128,7 @@ def test_unfinished_writes_are_named_and_never_read(tmp_path, shard, stale):
     for name in ("done/a", stale):
         ids(tmp_path / f"tables/{name}.parquet", 1, 2)
         copy(shard, tmp_path / f"records/{name}.tfrecord")
-    tables, note = tmp_path / "tables", f"Left out as unfinished: {stale.split('/')[0]}/."
+    tables, note = tmp_path / "tables", f"Skipped as unfinished: {stale.split('/')[0]}/."
 
     assert note in sw.plan(tables).notes
     for source in [tables, tables / "**/*.parquet", sorted(tables.rglob("*.parquet"))]:

@@ -143,5 +143,5 @@ def _listed(paths: list[str]) -> tuple[list[File], list[str]]:
     if barren and len(paths) > 1:
         raise _no_records(paths[min(barren)], [])
     others = [file.path.removeprefix(files.shared) for _, file in listed if file not in records]
-    notes = [f"Left out as no TFRecords: {some(others)}."] if others else []
+    notes = [f"Skipped as no TFRecords: {some(others)}."] if others else []
     return [file for _, file in listed if file in records], [*files.notes(), *notes]
