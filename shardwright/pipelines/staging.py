@@ -63,7 +63,7 @@ def place_span(folder: str, final: str) -> None:
     except OSError:
         # gcsfuse renames files only. The list goes first, while it still names them all.
         os.makedirs(final, exist_ok=True)
-        names = set(storage.children(folder)) - set(storage.children(final))
+        names = set(os.listdir(folder)) - set(os.listdir(final))
         for name in sorted(names, key=lambda name: name != CONTENTS):
             if not name.startswith("."):
                 os.rename(storage.join(folder, name), storage.join(final, name))
