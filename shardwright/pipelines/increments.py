@@ -1,87 +1,181 @@
-"""What an incremental run converts, and the list of sources by which it knows."""
+"""What an incremental run converts, and which of the published spans it keeps."""
 
-import gzip
+import contextlib
 import itertools
-import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
-import xxhash
 
 from shardwright import storage
-from shardwright.errors import OutputError, SchemaError, UsageError, some
-from shardwright.pipelines import receipts
+from shardwright.errors import SchemaError, UsageError, count, is_passing, some
+from shardwright.pipelines import replacements, requests, source_lists, stable_splits
 from shardwright.pipelines.options import flag
-from shardwright.pipelines.recipe import read_recipe
+from shardwright.pipelines.recipe import read_recipe, source_for
+from shardwright.pipelines.replacements import Match
 from shardwright.pipelines.run import Run
+from shardwright.pipelines.source_lists import Converted, read_sources
 from shardwright.pipelines.state import State
 from shardwright.records import grouping
 from shardwright.schemas.manifest import Manifest
-from shardwright.sources.base import Unit, reading
-from shardwright.storage import File
+from shardwright.sources.base import Unit
 
-SOURCES = "sources.jsonl.gz"
 KEYS = "keys.arrows"
 """A span's group keys, as Arrow streams one after another."""
-_SAMPLE_BYTES = 64 << 10
 _ANEW = "convert everything anew with --overwrite"
 
 
-class Converted(NamedTuple):
-    """A unit that a published span holds."""
-
-    span: str
-    files: list[File]
-    referenced: list[File]
-    fingerprint: str | None
+class Increment(NamedTuple):
+    units: list[Unit]
+    """The new and changed ones, and the others of the spans that are replaced."""
+    replaced: set[str]
+    missing: list[Converted]
+    """Gone from the source, while their records stay."""
+    dropped: list[Converted]
 
 
 def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
-    """The new and changed units, and the others of the spans that this run must replace."""
     manifest = state.manifest
     assert manifest is not None
-    _refuse_other_meaning(run, manifest)
-    known = {
-        one.files[0].path: one for span in manifest.spans for one in _read_sources(run, span.name)
-    }
-    listed, new, stale = list(units), [], {}
-    for unit in listed:
-        before = known.get(unit.files[0].path)
-        if before is None:
-            new.append(unit)
-        elif not _is_unchanged(unit, before):
-            stale[before.span] = unit.files[0].path
-    paths = {unit.files[0].path for unit in listed}
-    gone = {path: one for path, one in known.items() if path not in paths}
-    if run.options.on_missing == "drop":
-        stale |= {one.span: path for path, one in gone.items()}
-    else:
-        _refuse_doubt(run, gone, new, stale)
-        state.missing = list(gone)
+    published, listed = read_sources(run.output, manifest.spans), list(units)
+    if gone := _gone(published, listed):
+        state.overwrite_loss = f"--overwrite would delete {_records_and_files(gone)}."
+    with telling_loss(state.overwrite_loss):
+        _refuse_other_meaning(run, manifest)
+        requests.refuse_other_columns(manifest, run.options.columns, run.declared)
+    increment = increment_of(published, listed, run.options.on_missing)
     state.adds = True
-    state.kept_spans = [span.name for span in manifest.spans if span.name not in stale]
-    for unit in listed:
-        before = known.get(unit.files[0].path)
-        if before is None or before.span in stale:
-            yield unit
+    state.kept_spans = [span.name for span in manifest.spans if span.name not in increment.replaced]
+    state.missing = list(dict.fromkeys(one.path for one in increment.missing))
+    state.notes += _notes(increment)
+    if increment.units and run.options.shares and not manifest.key_types:
+        _recover_key_types(run, state, published, listed)
+    return iter(increment.units)
 
 
-def published_files(run: Run, manifest: Manifest) -> dict[str, str]:
-    """The span of each published unit, by the path of its first file."""
-    return {
-        one.files[0].path: one.span
-        for span in manifest.spans
-        for one in _read_sources(run, span.name)
-    }
-
-
-def _is_unchanged(unit: Unit, before: Converted) -> bool:
-    return (
-        [file.path for file in unit.files] == [file.path for file in before.files]
-        and all(map(File.is_same, unit.files, before.files))
-        and not any(map(storage.has_changed, before.referenced))
+def _recover_key_types(
+    run: Run, state: State, published: list[Converted], listed: list[Unit]
+) -> None:
+    """The first release left no trace of a key that it did not store, but its files may remain."""
+    known = stable_splits.published_types(state.manifest) if state.manifest else {}
+    columns = [one for one in map(run.declared.column_of, run.options.split_by) if one not in known]
+    if not columns:
+        return
+    units = {unit.files[0].path: unit for unit in listed}
+    same = (
+        units[p] for one in published if (p := one.path) in units and one.is_unchanged(units[p])
     )
+    source = source_for(run, state.format)
+    state.key_types = stable_splits.types_in(itertools.islice(same, 1), source, columns)
+    if unknown := [column for column in columns if column not in state.key_types]:
+        state.notes.append(
+            f"Neither the data set nor the source shows which type {some(unknown)} had in earlier "
+            "files. Its keys keep their splits only if the new files give it the same."
+        )
+
+
+def increment_of(
+    published: list[Converted], listed: list[Unit], on_missing: str | None
+) -> Increment:
+    known, stale, new = {one.path: one for one in published}, {}, []
+    for unit in listed:
+        if (before := known.get(unit.files[0].path)) is None:
+            new.append(unit.files[0])
+        elif before.partial:
+            stale[before.span.name] = f"--limit left out rows from {before.path} on"
+        elif before.span.name not in stale and not (
+            before.is_unchanged(unit) and before.has_same_references()
+        ):
+            stale[before.span.name] = f"{before.path} has changed"
+    gone = _gone(published, listed)
+    dropped = gone if on_missing == "drop" else replacements.superseded(new, gone)
+    if on_missing in (None, "replace"):
+        # Shards that replace others are accounted for.
+        found = replacements.matches(
+            [file for file in new if not (dropped and replacements.is_shard(file))],
+            _without(gone, dropped),
+            _without(published, gone),
+        )
+        if found and not (on_missing and all(match.sure for match in found)):
+            raise _doubt(found, gone)
+        dropped = list({id(one): one for m in found for one in m.gone}.values()) + dropped
+    stale |= {one.span.name: f"{one.path} has been replaced" for one in dropped}
+    missing = _without(gone, dropped)
+    if lost := [one for one in missing if one.span.name in stale]:
+        span = lost[0].span.name
+        raise SchemaError(
+            f"{stale[span]}, so {span} must be made again, but that span also holds the records "
+            f"of {lost[0].path}, which is gone; nothing was published.\nRestore that file, or run "
+            f"with --on-missing drop, which deletes {_records_and_files(gone)}."
+        )
+    units = [
+        unit
+        for unit in listed
+        if (before := known.get(unit.files[0].path)) is None or before.span.name in stale
+    ]
+    return Increment(units, set(stale), missing, dropped)
+
+
+def _gone(published: list[Converted], listed: list[Unit]) -> list[Converted]:
+    paths = {unit.files[0].path for unit in listed}
+    return [one for one in published if one.path not in paths]
+
+
+def _without(units: list[Converted], others: list[Converted]) -> list[Converted]:
+    paths = {one.path for one in others}
+    return [one for one in units if one.path not in paths]
+
+
+def _doubt(found: list[Match], gone: list[Converted]) -> SchemaError:
+    match = next((match for match in found if not match.sure), found[0])
+    if match.sure:
+        replaced = list({id(one): one for match in found for one in match.gone}.values())
+        remedy = f"run with --on-missing replace, which deletes {_records_and_files(replaced)}"
+    else:
+        remedy = (
+            "start its name with that file's, as in day-2-v2 for day-2, and run with --on-missing "
+            f"replace, which then deletes {_records(match.gone[:1])}. --on-missing drop deletes "
+            + _records_and_files(gone)
+        )
+    return SchemaError(
+        f"the new file {match.new[0].path} {match.why} {match.gone[0].path}, which is gone, so it "
+        "may hold the same records; nothing was published.\n"
+        f"If it replaces that file, {remedy}.\n"
+        "To have the records of both, run with --on-missing keep.",
+        {"missing": [one.path for one in gone[:100]]},
+    )
+
+
+def _records(units: list[Converted]) -> str:
+    records, exact = source_lists.records_of(units)
+    return ("" if exact else "up to ") + count(records, "record")
+
+
+def _records_and_files(units: list[Converted]) -> str:
+    paths = dict.fromkeys(one.path for one in units)
+    return f"{_records(units)} of {count(len(paths), 'deleted file')} ({some(paths, 3)})"
+
+
+def _notes(increment: Increment) -> Iterator[str]:
+    if increment.dropped:
+        yield f"Removed {_records_and_files(increment.dropped)}."
+    if increment.missing:
+        paths = dict.fromkeys(one.path for one in increment.missing)
+        yield (
+            f"Kept the records of {count(len(paths), 'deleted file')}: {some(paths, 3)}. "
+            f"--on-missing drop deletes {_records(increment.missing)}."
+        )
+
+
+@contextlib.contextmanager
+def telling_loss(loss: str) -> Iterator[None]:
+    """Adds what --overwrite would delete for good to an error that advises it."""
+    try:
+        yield
+    except (SchemaError, UsageError) as error:
+        if loss and "--overwrite" in str(error):
+            raise type(error)(f"{error}\n{loss}", error.details) from None
+        raise
 
 
 def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:
@@ -98,93 +192,23 @@ def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:
         )
 
 
-def _refuse_doubt(
-    run: Run, gone: dict[str, Converted], new: list[Unit], stale: dict[str, str]
-) -> None:
-    for path, one in gone.items():
-        if one.span in stale:
-            raise SchemaError(
-                f"{stale[one.span]} has changed, so {one.span} must be made again, but that "
-                "span also "
-                f"holds the records of {path}, which is gone; nothing was published.\n"
-                "Restore that file, or give up its records with --on-missing drop."
-            )
-    if run.options.on_missing == "keep" or not gone:
-        return
-    folders = {storage.parent(path): path for path in gone}
-    contents = {(one.files[0].size, one.fingerprint): path for path, one in gone.items()}
-    sizes = {size for size, _ in contents}
-    for file in (unit.files[0] for unit in new):
-        twin, why = folders.get(storage.parent(file.path)), "lies in the folder of"
-        if file.size in sizes:
-            # A span from a run that was not incremental has no fingerprints.
-            same = contents.get((file.size, fingerprint(file))) or contents.get((file.size, None))
-            twin, why = (same, "seems to have the content of") if same else (twin, why)
-        if twin:
-            raise SchemaError(
-                f"the new file {file.path} {why} {twin}, which is gone, so it may hold the same "
-                "records; nothing was published.\nIf it replaces that file, run with --on-missing "
-                "drop. To have the records of both, run with --on-missing keep.",
-                {"missing": list(gone)[:100]},
-            )
-
-
-def fingerprint(file: File) -> str:
-    """Of both ends, which is enough to raise the question of whether a file has moved."""
-    with reading(file.path, "a file"), storage.open_input(file.path) as stream:
-        head = stream.read(_SAMPLE_BYTES)
-        stream.seek(max(len(head), file.size - _SAMPLE_BYTES))
-        return xxhash.xxh3_64_hexdigest(head + stream.read(_SAMPLE_BYTES))
-
-
-def write_sources(
-    run: Run, state: State, units: Iterable[tuple[Unit, str | None]], folder: str
-) -> int:
-    """Lists a span's units with their fingerprints, and says how many there are."""
-    referenced: dict[str, dict[File, None]] = {}
-    for attachment in state.attachments.get("referenced", ()):
-        for name, file in receipts.referenced_files(run, attachment):
-            referenced.setdefault(name, {})[file] = None
-    lines = (
-        json.dumps(
-            {
-                "name": unit.name,
-                "files": unit.files,
-                "fingerprint": mark,
-                "referenced": list(referenced.get(unit.name, ())),
-            }
-        )
-        + "\n"
-        for unit, mark in units
-    )
-    written = 0
-    with storage.create(storage.join(folder, SOURCES)) as sink:
-        while chunk := list(itertools.islice(lines, 10_000)):
-            sink.write(gzip.compress("".join(chunk).encode(), 1, mtime=0))
-            written += len(chunk)
-    return written
-
-
-def _read_sources(run: Run, span: str) -> Iterator[Converted]:
-    path = storage.join(run.output, span, SOURCES)
-    try:
-        lines = gzip.decompress(storage.read_bytes(path)).splitlines()
-    except (OSError, EOFError):
-        raise OutputError(f"{path} is missing or damaged. Restore it, or {_ANEW}.") from None
-    for line in map(json.loads, lines):
-        files, referenced = ([File(*file) for file in line[key]] for key in ("files", "referenced"))
-        yield Converted(span, files, referenced, line["fingerprint"])
-
-
 def _new_keys(run: Run, state: State) -> Iterator[pa.RecordBatch]:
     for name in state.attachments.get("keys", ()):
         yield from pa.ipc.open_stream(storage.read_bytes(storage.join(run.parts, name)))
 
 
 def _published_keys(run: Run, span: str) -> Iterator[pa.RecordBatch]:
-    with storage.open_input(storage.join(run.output, span, KEYS)) as file:
-        while file.tell() < file.size():
-            yield from pa.ipc.open_stream(file)
+    path = storage.join(run.output, span, KEYS)
+    try:
+        with storage.open_input(path) as file:
+            while file.tell() < file.size():
+                for keys in pa.ipc.open_stream(file):
+                    keys.validate(full=True)
+                    yield keys
+    except (OSError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+        raise source_lists.damaged(path) from None
 
 
 def refuse_regrouping(run: Run, state: State) -> None:

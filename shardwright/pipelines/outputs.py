@@ -3,10 +3,12 @@
 import contextlib
 import json
 import uuid
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardwright import storage
 from shardwright.pipelines.receipts import Receipt
@@ -54,6 +56,7 @@ class TaskOutput(contextlib.ExitStack):
         self._run, self._recipe = run, recipe
         self._form = part_format(run, destination.expected_bytes)
         self._attachments: dict[str, tuple[str, storage.Sink]] = {}
+        self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._spill = self._writer = None
         if destination.ways:
             self._spill = self.enter_context(Scatterer(run.parts, destination.ways))
@@ -91,7 +94,9 @@ class TaskOutput(contextlib.ExitStack):
             name = f"{uuid.uuid4().hex}.{kind}"
             sink = self.enter_context(storage.create(storage.join(self._run.parts, name)))
             self._attachments[kind] = name, sink
-        self._attachments[kind][1].write(data)
+        name, sink = self._attachments[kind]
+        sink.write(data)
+        self._hashes[name].update(data)
 
     def attach_lines(self, kind: str, lines: list[Any]) -> None:
         if lines:
@@ -111,4 +116,12 @@ class TaskOutput(contextlib.ExitStack):
         found = {name: storage.stat(storage.join(self._run.parts, name)) for name in names}
         files = {name: file.size if file else -1 for name, file in found.items()}
         files |= {part.file: part.bytes for part in parts}
-        return Receipt(parts=parts, blocks=blocks, attachments=attachments, files=files, **counts)
+        checksums = {name: hashed.hexdigest() for name, hashed in self._hashes.items()}
+        return Receipt(
+            parts=parts,
+            blocks=blocks,
+            attachments=attachments,
+            files=files,
+            checksums=checksums,
+            **counts,
+        )

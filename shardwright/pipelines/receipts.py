@@ -3,16 +3,18 @@
 import functools
 import importlib.metadata
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import xxhash
 from pydantic import Field
 
 from shardwright import storage
+from shardwright.errors import OutputError, SourceError
 from shardwright.pipelines.run import STAGING, Run
-from shardwright.records.parts import Part
-from shardwright.records.spills import Block
+from shardwright.records import frames
+from shardwright.records.parts import Part, check_marks, checksum
+from shardwright.records.spills import Block, read_block
 from shardwright.schemas.manifest import Document
 from shardwright.storage import File
 from shardwright.version import VERSION
@@ -42,7 +44,15 @@ class Receipt(Document):
     """Other files that the task left beside its parts, by kind."""
     files: dict[str, int] = Field(default_factory=dict)
     """The size of every file that it wrote."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """Of its attachments. Parts, marks and blocks have checksums of their own."""
     reused: bool = False
+    seal: str = ""
+    """The checksum of all the rest."""
+
+    def sealed(self) -> "Receipt":
+        rest = self.model_copy(update={"seal": ""}).to_bytes()
+        return self.model_copy(update={"seal": xxhash.xxh3_64_hexdigest(rest)})
 
     @property
     def counters(self) -> dict[str, int]:
@@ -82,7 +92,7 @@ def once(run: Run, earlier: list[str], inputs: Any, work: Callable[[], Receipt])
     else:
         receipt = work()
     # If a crash loses or cuts it, the task is simply done again.
-    storage.write_bytes(storage.join(run.staging, name), receipt.to_bytes(), durable=False)
+    storage.write_bytes(storage.join(run.staging, name), receipt.sealed().to_bytes(), durable=False)
     return receipt
 
 
@@ -92,23 +102,38 @@ def _adopt(run: Run, folder: str, name: str) -> Receipt | None:
         return None
     try:
         receipt = Receipt.from_bytes(storage.read_bytes(storage.join(folder, name)))
-        for file, size in receipt.files.items():
-            found = storage.stat(storage.join(folder, "parts", storage.basename(file)))
-            if found is None or found.size != size:
+        parts = storage.join(folder, "parts")
+        if receipt != receipt.sealed() or not _is_sound(receipt, parts):
+            return None
+        for file in receipt.files if folder != run.staging else ():
+            file = storage.basename(file)
+            storage.link(storage.join(parts, file), storage.join(run.parts, file))
+        for _, referenced in attached_lines(run.parts, receipt.attachments.get("referenced")):
+            if storage.has_changed(File(*referenced)):
                 return None
-            if folder != run.staging:
-                storage.link(found.path, storage.join(run.parts, storage.basename(file)))
-        for _, referenced in referenced_files(run, receipt.attachments.get("referenced")):
-            if storage.has_changed(referenced):
-                return None
-    except (OSError, ValueError):
+    except (OSError, ValueError, SourceError, OutputError):
         return None
     return receipt
 
 
-def referenced_files(run: Run, attachment: str | None) -> list[tuple[str, File]]:
-    """The files that a task's rows named, each with the name of the unit that named it."""
-    lines = (
-        storage.read_bytes(storage.join(run.parts, attachment)).splitlines() if attachment else []
+def _is_sound(receipt: Receipt, folder: str) -> bool:
+    """Reads all that the task wrote. Damage may also raise."""
+    for file, size in receipt.files.items():
+        found = storage.stat(storage.join(folder, storage.basename(file)))
+        if found is None or found.size != size:
+            return False
+    for part in receipt.parts:
+        check_marks(folder, part)
+        blocks = frames.read_blocks(storage.join(folder, part.file))
+        if sum(len(block.records) for block in blocks) != part.records:
+            return False
+    for block in receipt.blocks:
+        read_block(folder, block)
+    return all(
+        checksum(storage.join(folder, file)) == value for file, value in receipt.checksums.items()
     )
-    return [(unit, File(*file)) for unit, file in map(json.loads, lines)]
+
+
+def attached_lines(folder: str, *attachments: str | None) -> Iterator[Any]:
+    for name in filter(None, attachments):
+        yield from map(json.loads, storage.read_bytes(storage.join(folder, name)).splitlines())

@@ -4,6 +4,7 @@ import functools
 from typing import Any, Literal
 
 import pyarrow as pa
+from pydantic import Field
 
 from shardwright import storage
 from shardwright.errors import UsageError, some
@@ -32,6 +33,8 @@ class Recipe(Document):
     split_rule: Literal["one", "source", "column", "ratio", "range", "strata"]
     shuffle: bool
     """The rows, that is; a listing may have been shuffled instead."""
+    key_types: dict[str, str] = Field(default_factory=dict)
+    """The dtype in which each column that decides the splits is hashed."""
 
     @functools.cached_property
     def dataset_schema(self) -> Schema:
@@ -44,6 +47,11 @@ class Recipe(Document):
     @property
     def reorders(self) -> bool:
         return self.shuffle or bool(self.dataset_schema.group_by)
+
+    @property
+    def splits_by_place(self) -> bool:
+        """Whether a row's split follows from its file's name and its number in the file."""
+        return self.split_rule == "ratio" and not self.helpers_for(SPLIT_KEY)
 
     def helpers_for(self, prefix: str) -> list[str]:
         return [name for name in self.helper_specs if name.startswith(prefix)]

@@ -18,8 +18,8 @@ from shardwright.sources.base import Batch
 
 
 class Router:
-    def __init__(self, recipe: Recipe, options: Options) -> None:
-        self._recipe, self._options = recipe, options
+    def __init__(self, recipe: Recipe, options: Options, dealt_as: dict[str, str]) -> None:
+        self._recipe, self._options, self._dealt_as = recipe, options, dealt_as
         self._by = recipe.helpers_for(SPLIT_KEY)
         self._codes = {name: code for code, name in enumerate(recipe.splits)}
         self._ranges = self._read_ranges() if recipe.split_rule == "range" else []
@@ -54,12 +54,16 @@ class Router:
         if rule == "range":
             return splitting.by_range(checked[self._by[0]], self._ranges)
         if rule == "ratio" and self._by:
-            found = keys.value_keys(
-                (checked[name] for name in self._by), len(checked), seed, "split"
-            )
+            columns = [checked[name] for name in self._by]
+            sources = (self._recipe.helpers[name].source or "" for name in self._by)
+            types = [self._recipe.key_types.get(source) for source in sources]
+            found = keys.value_keys(columns, len(checked), seed, "split", types)
             return splitting.by_ratio(found, self._options.shares)
         if rule == "ratio":
-            found = keys.position_keys(batch.origins, seed, "split")
+            places = [
+                (self._dealt_as.get(name, name), first, rows) for name, first, rows in batch.origins
+            ]
+            found = keys.position_keys(places, seed, "split")
             return splitting.by_ratio(found, self._options.shares)
         return np.zeros(len(checked), np.int8)
 

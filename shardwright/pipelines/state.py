@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from shardwright.pipelines.choosing import Draft
 from shardwright.pipelines.receipts import Receipt
+from shardwright.pipelines.stable_splits import Dealing
 from shardwright.records.parts import Part
 from shardwright.records.spills import Block
 from shardwright.schemas.manifest import Manifest, parse_manifest
@@ -24,6 +25,11 @@ class State:
     """The published spans that stay."""
     missing: list[str] = field(default_factory=list)
     """Deleted source files whose records stay."""
+    overwrite_loss: str = ""
+    """A sentence on the records that could not be converted again."""
+    key_types: dict[str, str] = field(default_factory=dict)
+    """The dtypes that published split keys had, where the manifest does not tell."""
+    dealing: Dealing = field(default_factory=Dealing)
     notes: list[str] = field(default_factory=list)
     extents: list[str] = field(default_factory=list)
     """Where the described units are stashed."""

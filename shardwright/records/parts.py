@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from isal import isal_zlib
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError
+from shardwright.errors import OutputError, ShardwrightError
 from shardwright.records import digests
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
@@ -30,6 +31,7 @@ class Part(Document):
     plain_bytes: int
     """Before compression."""
     digests: str
+    marks_checksum: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,25 @@ def too_large(size: int) -> str:
 
 def marks_of(part_file: str) -> str:
     return part_file + ".marks"
+
+
+def checksum(path: str) -> str:
+    hashed = xxhash.xxh3_64()
+    with storage.open_input(path) as stream:
+        while block := stream.read(256 << 10):
+            hashed.update(block)
+    return hashed.hexdigest()
+
+
+def check_marks(folder: str, part: Part) -> None:
+    """An index is made of them, and verifying the shards does not look at that."""
+    path = marks_of(storage.join(folder, part.file))
+    if part.marks_checksum and checksum(path) != part.marks_checksum:
+        raise changed_error(path)
+
+
+def changed_error(path: str) -> OutputError:
+    return OutputError(f"{path} changed after it was written. Check the disk, and run again.")
 
 
 class ShardFile:
@@ -95,6 +116,7 @@ class _OpenPart(contextlib.ExitStack):
         self.file = self.enter_context(ShardFile.create(path, form.compression))
         self._marks = self.enter_context(storage.create(marks_of(path))) if self._width else None
         self._digests = digests.Digests(leaves)
+        self._marks_hash = xxhash.xxh3_64()
         self._records = self._plain_bytes = 0
 
     def add(self, data: Array, offsets: Offsets, hashes: Array) -> None:
@@ -106,6 +128,7 @@ class _OpenPart(contextlib.ExitStack):
             marks = np.empty((len(offsets) - 1, self._width), np.uint32)
             marks[:, 0], marks[:, 1:] = np.diff(offsets), hashes[: self._width - 1].T
             self._marks.write(marks)
+            self._marks_hash.update(marks.data)
 
     def finish(self) -> Part:
         self.close()
@@ -116,6 +139,7 @@ class _OpenPart(contextlib.ExitStack):
             bytes=self.file.size,
             plain_bytes=self._plain_bytes,
             digests=self._digests.to_text(),
+            marks_checksum=self._marks_hash.hexdigest() if self._marks else None,
         )
 
 

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from shardwright import storage
 from shardwright.records.digests import Digests
-from shardwright.records.parts import Part, PartFormat, ShardFile, marks_of
+from shardwright.records.parts import Part, PartFormat, ShardFile, check_marks, marks_of
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.manifest import Compression, Shard
@@ -73,6 +73,7 @@ class Joiner(NamedTuple):
         digests = Digests(self.leaves)
         ranges = []
         for cut in cuts:
+            check_marks(self.parts_folder, cut.part)
             if cut.stop - cut.start == cut.part.records:
                 digests.extend(cut.part.digests, cut.part.records)
                 ranges.append((self._path(cut), 0, cut.part.bytes))

@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
-from shardwright.errors import OutputError
+from shardwright.records.parts import changed_error
 from shardwright.records.taking import take_rows
 from shardwright.schemas import arrays
 
@@ -94,15 +94,15 @@ class Scatterer(contextlib.ExitStack):
 def read_blocks(
     folder: str, blocks: Iterable[Block], schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
-    for block in blocks:
-        path = storage.join(folder, block.file)
-        with storage.open_input(path) as file:
-            file.seek(block.offset)
-            data = file.read_buffer(block.size)
-        # Digests are taken after this, so nothing later would notice the damage.
-        if xxhash.xxh3_64_intdigest(data) != block.checksum:
-            storage.remove(path)
-            raise OutputError(
-                f"{path} changed after it was written. Check the disk, and run again."
-            )
-        yield pa.ipc.read_record_batch(data, schema)
+    return (pa.ipc.read_record_batch(read_block(folder, block), schema) for block in blocks)
+
+
+def read_block(folder: str, block: Block) -> pa.Buffer:
+    path = storage.join(folder, block.file)
+    with storage.open_input(path) as file:
+        file.seek(block.offset)
+        data = file.read_buffer(block.size)
+    # Digests are taken after this, so nothing later would notice the damage.
+    if xxhash.xxh3_64_intdigest(data) != block.checksum:
+        raise changed_error(path)
+    return data

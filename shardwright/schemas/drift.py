@@ -1,8 +1,9 @@
 """The gate on schema drift: a new span may change the schema only so that old spans still load."""
 
 import dataclasses
+import itertools
 
-from shardwright.errors import SchemaError
+from shardwright.errors import SchemaError, some
 from shardwright.schemas.features import NULL, Feature, Label, Struct, unify
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.schemas.schema import Schema, schema_line
@@ -28,6 +29,25 @@ def evolve(old: Schema, new: Schema) -> Schema:
         )
     structure = old.structure if new.structure is None else new.structure
     return dataclasses.replace(old, features=features, structure=structure)
+
+
+def column_changes(old: Schema, found: dict[str, Feature], named: set[str]) -> list[str]:
+    """Notes on the columns that came and went. Raises SchemaError if one may have been renamed.
+
+    `named` are those that the user asked for by name, and so knows of.
+    """
+    absent = {n: one for n, one in old.features.items() if n not in found and one != NULL}
+    added = [name for name in found if name not in old.features]
+    for after, before in itertools.product([n for n in added if n not in named], absent):
+        if unify(found[after], absent[before]) is not None:
+            raise SchemaError(
+                f"the new files lack the column {before!r} and have a new one, {after!r}, which "
+                "may be the same under another name; nothing was published.\n"
+                f"If it is, call it {before!r} in the files. If it is another column, name it in "
+                f"--schema, as `{after}: {{}}` under `features:`."
+            )
+    notes = [f"Absent from the new files, and so null: {some(absent, 12)}."] if absent else []
+    return notes + ([f"New, and so null in earlier records: {some(added, 12)}."] if added else [])
 
 
 def _evolved(

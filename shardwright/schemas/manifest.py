@@ -58,10 +58,21 @@ class Span(Document):
     source_files: int
     verified: bool
     versions: dict[str, str]
+    replaces: list[str] = Field(default_factory=list)
+    """The spans whose place it took, and those whose place they had taken."""
 
     @property
     def number(self) -> int:
         return int(self.name.split("-")[1])
+
+
+class Request(Document):
+    """What a run was told to store, by which the next one sees that it is told otherwise."""
+
+    columns: list[str] | None = None
+    dropped: list[str] = Field(default_factory=list)
+    declared: dict[str, str] = Field(default_factory=dict)
+    """A hash of each entry in the schema file."""
 
 
 class Manifest(Document):
@@ -72,6 +83,9 @@ class Manifest(Document):
     compression: Compression = None
     options: dict[str, Any] = Field(default_factory=dict)
     """The options that decide what the records mean. Later spans must share them."""
+    request: Request | None = None
+    key_types: dict[str, str] = Field(default_factory=dict)
+    """The dtype in which each column that decides the splits is hashed."""
     spans: list[Span]
     run_id: str
     """The run that wrote this manifest."""

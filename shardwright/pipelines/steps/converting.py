@@ -6,19 +6,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import receipts, rejections, staging
+from shardwright import storage
+from shardwright.pipelines import increments, receipts, rejections, requests, stable_splits, staging
 from shardwright.pipelines.outputs import Destination, TaskOutput, format_inputs
 from shardwright.pipelines.receipts import Receipt
 from shardwright.pipelines.recipe import STRATUM, Recipe, read_recipe, source_for
 from shardwright.pipelines.routing import Router
 from shardwright.pipelines.run import Run
+from shardwright.pipelines.source_lists import digest, is_sampled_whole
 from shardwright.pipelines.state import State
 from shardwright.pipelines.steps import reordering, surveying
 from shardwright.pipelines.steps.surveying import Handover
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
 from shardwright.records.parts import too_large
-from shardwright.schemas import arrays
+from shardwright.schemas import arrays, drift
 from shardwright.schemas.checks import Problem, check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
@@ -26,6 +28,7 @@ from shardwright.sources.base import Batch
 from shardwright.sources.batches import refuse_changed
 from shardwright.sources.images.batches import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
+from shardwright.storage import File
 
 _PATIENCE = 10_000
 """Rejections past the whole run's budget after which one task stops the run."""
@@ -39,26 +42,52 @@ class Item(NamedTuple):
     destination: Destination
     earlier: list[str]
     total_rows: int
+    dealt_as: dict[str, str]
 
 
 def after_discovering(run: Run, state: State, results: list[dict[str, Feature]]) -> Handover:
-    state, tasks = surveying.after_discovering(run, state, results)
-    if state.recipe is None:
+    with increments.telling_loss(state.overwrite_loss):
+        state, tasks = surveying.after_discovering(run, state, results)
+        recipe = _in_line_with_published(run, state)
+    if recipe is None:
         return state, []
-    path, recipe = state.recipe, read_recipe(state.recipe)
+    path = state.recipe = run.stash(recipe.to_bytes())
     # Made here too, so that a wrong range stops the run before any work.
-    Router(recipe, run.options)
+    Router(recipe, run.options, {})
     rows, earlier = surveying.rows_to_read(run, state), receipts.earlier_runs(run)
     run.watcher.begin("Converting", rows)
     ways = 1 if recipe.split_rule == "strata" else reordering.first_fan_out(run, state)
     return state, (
-        Item(path, task, Destination(ways, task.nbytes), earlier, rows) for task in tasks
+        Item(path, task, Destination(ways, task.nbytes), earlier, rows, state.dealing.of(task))
+        for task in tasks
     )
+
+
+def _in_line_with_published(run: Run, state: State) -> Recipe | None:
+    """The recipe, made to give records the splits that they had. None if no rows are new."""
+    manifest = state.manifest
+    if manifest and state.adds and not state.draft:
+        requests.refuse_unapplied(manifest, run.options.columns, run.declared)
+    if manifest and state.adds and state.draft:
+        named = {*run.declared.features, *(run.options.columns or ())}
+        state.notes += drift.column_changes(manifest.dataset_schema, state.draft.features, named)
+    if state.recipe is None:
+        return None
+    recipe = read_recipe(state.recipe)
+    earlier = manifest if manifest and stable_splits.splits_alike(manifest, run.options) else None
+    if recipe.splits_by_place and (earlier or len(run.sources) > 1):
+        sources = run.with_all_sources().sources
+        published = stable_splits.history(run.output, earlier)
+        extents = surveying.read_extents(state)
+        state.dealing = stable_splits.deal(extents, sources, published, state.kept_spans)
+    before = stable_splits.published_types(earlier) | state.key_types if earlier else {}
+    types = stable_splits.key_types(recipe, before, run.options.float32)
+    return stable_splits.with_key_types(recipe, types)
 
 
 def convert(run: Run, item: Item) -> Receipt:
     recipe, pieces = read_recipe(item.recipe), item.task.pieces
-    inputs = [pieces, run.declared.features, run.options.source_settings]
+    inputs = [pieces, run.declared.features, run.options.source_settings, item.dealt_as]
     inputs += format_inputs(run, recipe, item.destination)
     receipt = receipts.once(run, item.earlier, inputs, lambda: _convert(run, recipe, item))
     if receipt.reused:
@@ -69,7 +98,7 @@ def convert(run: Run, item: Item) -> Receipt:
 def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
     source, pieces = source_for(run, recipe.format), item.task.pieces
     features = recipe.dataset_schema.features | recipe.helpers
-    router = Router(recipe, run.options)
+    router = Router(recipe, run.options, item.dealt_as)
     read = rejected = 0
     repairs, strata = Counter[str](), reordering.no_strata(recipe)
     with TaskOutput(run, recipe, item.destination) as output:
@@ -81,6 +110,7 @@ def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
             output.add(rows)
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
             repairs.update(_report_repairs(batch, good, output))
+            _report_digests(run, {file for _, file in batch.referenced}, output)
             _report_referenced(batch, output)
             if len(strata):
                 strata += np.bincount(reordering.strata_of(rows[STRATUM]), minlength=len(strata))
@@ -89,6 +119,9 @@ def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
             if rejected > run.options.budget(item.total_rows) + _PATIENCE and read < item.task.rows:
                 listed = [output.finish().attachments["rejected"]]
                 raise rejections.too_many(run, listed, rejected, item.total_rows, complete=False)
+        # A unit's fingerprint covers all of its first file, if that is small.
+        begun = [piece.unit.files for piece in pieces if piece.start == 0]
+        _report_digests(run, {f for one in begun for f in one[is_sampled_whole(one[0]) :]}, output)
         refuse_changed({file for piece in pieces for file in piece.unit.files})
         return output.finish(read=read, rejected=rejected, repairs=repairs, strata=strata.tolist())
 
@@ -140,6 +173,13 @@ def _report_repairs(batch: Batch, good: arrays.Mask, output: TaskOutput) -> list
     ]
     output.attach_lines("repaired", lines)
     return [repair.kind for repair in kept]
+
+
+def _report_digests(run: Run, files: set[File], output: TaskOutput) -> None:
+    """Taken while the files are in the page cache. In a bucket, the version is proof enough."""
+    if run.options.incremental:
+        local = (file for file in sorted(files) if file.size and not storage.is_remote(file.path))
+        output.attach_lines("digests", [[file.path, digest(file)] for file in local])
 
 
 def _report_referenced(batch: Batch, output: TaskOutput) -> None:

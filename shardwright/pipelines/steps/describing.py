@@ -5,7 +5,7 @@ import itertools
 import json
 
 from shardwright import storage
-from shardwright.pipelines import increments, staging
+from shardwright.pipelines import increments, source_lists, staging
 from shardwright.pipelines.recipe import source_for
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
@@ -48,12 +48,8 @@ def begin(run: Run) -> Handover:
 def _layout(run: Run, state: State, source: Source) -> Layout:
     options, published = run.options, None
     if options.incremental and (manifest := state.manifest):
-        splits = {span.name: list(span.splits) for span in manifest.spans}
-        files = {
-            one.files[0].path: splits[span]
-            for span in splits
-            for one in increments._read_sources(run, span)
-        }
+        units = source_lists.read_sources(run.output, manifest.spans)
+        files = {one.path: list(one.span.splits) for one in units}
         published = Published(files, manifest.splits)
         source = dataclasses.replace(source, features=manifest.dataset_schema.features)
     by_option = bool(options.split or options.split_by)
@@ -69,6 +65,6 @@ def describe(run: Run, item: tuple[str, str]) -> tuple[str, Survey]:
         unit = unit if found.note is None else unit._replace(note=found.note)
         described.append((unit.name, found))
         readable = run.options.incremental and unit.files[0].size
-        fingerprint = increments.fingerprint(unit.files[0]) if readable else None
+        fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
         extents.append(Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint))
     return run.stash(json.dumps(extents).encode()), Survey.of(described, run.declared)

@@ -1,17 +1,27 @@
 """Finishing a span: the files beside its shards, and its move out of staging."""
 
 import datetime
+import json
+from collections.abc import Iterator
+from typing import Any
 
 from shardwright import storage
-from shardwright.pipelines import increments, receipts, rejections, staging
+from shardwright.errors import some
+from shardwright.pipelines import increments, receipts, rejections, source_lists, staging
+from shardwright.pipelines.choosing import Draft
 from shardwright.pipelines.outputs import GATHERED
 from shardwright.pipelines.run import Run
+from shardwright.pipelines.source_lists import Converted
 from shardwright.pipelines.state import State
 from shardwright.pipelines.steps import sharding, surveying
 from shardwright.reporting import sidecars
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.schemas.manifest import SHARD_LIST, Shard, ShardList, Span, Split
+from shardwright.schemas.schema import Schema
+from shardwright.storage import File
 
+_MOST_REPLACED = 400
+"""A year of nights, for a job that reads this data set to catch up with."""
 _REPAIRED = "repaired.jsonl"
 _ATTACHED = {"rejected": rejections.REJECTED, "repaired": _REPAIRED, "keys": increments.KEYS}
 
@@ -21,7 +31,11 @@ def finish_span(
 ) -> Span:
     name = staging.span_name(run, state.manifest)
     folder, final = staging.building_folder(run, state.manifest), storage.join(run.output, name)
-    units = ((extent.unit, extent.fingerprint) for extent in surveying.read_extents(state))
+    replaced = [
+        old
+        for old in (state.manifest.spans if state.manifest else ())
+        if old.name not in state.kept_spans
+    ]
     span = Span(
         name=name,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -31,10 +45,13 @@ def finish_span(
         rejected=state.rejected,
         # A spool of Python records is gone with the run.
         sources=[path for path in run.sources[:20] if not storage.is_inside(path, run.staging)],
-        source_files=increments.write_sources(run, state, units, folder),
+        source_files=0,
         verified=run.options.verify,
         versions=receipts.versions(),
+        replaces=[name for old in replaced for name in (*old.replaces, old.name)][-_MOST_REPLACED:],
     )
+    listed = source_lists.write_sources(_converted(run, state, span), folder)
+    span = span.model_copy(update={"source_files": listed})
     for kind, file in _ATTACHED.items():
         if kind in state.attachments or kind == "rejected" or (kind == "keys" and run.group_by):
             rejections.concatenate(run, state.attachments.get(kind, ()), storage.join(folder, file))
@@ -52,6 +69,10 @@ def finish_span(
         other_spans=len(state.kept_spans),
     )
     files, notes = sidecars.files(finished)
+    if state.adds and state.manifest:
+        notes += _null_notes(
+            state.manifest.dataset_schema, state.draft, json.loads(files["statistics.json"])
+        )
     state.notes += [note for note in notes if note not in state.notes]
     files[SHARD_LIST] = ShardList(schema_spec=schema_spec, shards=shards).to_bytes(indent=1)
     for file, data in files.items():
@@ -61,6 +82,47 @@ def finish_span(
     if folder != final:
         staging.place_span(folder, final)
     return span
+
+
+def _converted(run: Run, state: State, span: Span) -> Iterator[Converted]:
+    """The units that were read, which under --limit are not all that were described."""
+    referenced: dict[str, dict[File, None]] = {}
+    for name, file in receipts.attached_lines(run.parts, *state.attachments.get("referenced", ())):
+        referenced.setdefault(name, {})[File(*file)] = None
+    digests = dict(receipts.attached_lines(run.parts, *state.attachments.get("digests", ())))
+    left, is_cut = state.read, state.read < state.survey.rows
+    for extent in surveying.read_extents(state):
+        unit, rows = extent.unit, min(extent.rows, left)
+        left -= rows
+        others = list(referenced.get(unit.name, ()))
+        yield Converted(
+            span=span,
+            name=unit.name,
+            files=list(unit.files),
+            referenced=others,
+            fingerprint=extent.fingerprint,
+            digests={f.path: digests[f.path] for f in (*unit.files, *others) if f.path in digests},
+            rows=rows,
+            partial=is_cut and not left,
+            dealt_as=state.dealing.names.get(unit.name, unit.name),
+        )
+        if is_cut and not left:
+            return
+
+
+def _null_notes(published: Schema, draft: Draft | None, statistics: dict[str, Any]) -> list[str]:
+    """Absent columns have a note already."""
+    empty = [
+        key
+        for key, numbers in statistics["features"].items()
+        if numbers["nulls"] == statistics["records"] and numbers["kind"] != "null"
+        if draft
+        and any(
+            name in draft.features and name in published.features
+            for name in (key, key.partition("/")[0])
+        )
+    ]
+    return [f"Null in every new record: {some(empty, 12)}."] if empty else []
 
 
 def _splits(state: State, shards: list[Shard]) -> dict[str, Split]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.errors import OutputError, SourceError, VerificationError, count, some
-from shardwright.pipelines import staging, summary
+from shardwright.pipelines import requests, staging, summary
 from shardwright.pipelines.recipe import Recipe, read_recipe
 from shardwright.pipelines.result import Result
 from shardwright.pipelines.run import Run
@@ -75,6 +75,8 @@ def _commit(run: Run, state: State, shards: list[Shard]) -> Manifest:
         source_types=_source_types(state, recipe),
         compression=run.options.compression,
         options=run.options.meaning(),
+        request=requests.request_of(run.options.columns, run.declared),
+        key_types=recipe.key_types if recipe else base.key_types if base else {},
         spans=spans,
         run_id=run.id,
         last_span=(base.last_span if base else 0) + bool(state.extents),

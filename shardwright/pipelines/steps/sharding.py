@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import SchemaError, count, some
-from shardwright.pipelines import increments, staging
+from shardwright.pipelines import increments, moved_records, staging
 from shardwright.pipelines.outputs import part_format
 from shardwright.pipelines.recipe import Recipe, read_recipe
 from shardwright.pipelines.run import Run
@@ -38,7 +38,19 @@ def items(run: Run, state: State) -> list[Item]:
     }
     _refuse_empty_splits(run, state, recipe, by_split)
     if state.kept_spans and run.group_by:
-        increments.refuse_regrouping(run, state)
+        with increments.telling_loss(state.overwrite_loss):
+            increments.refuse_regrouping(run, state)
+    if state.dealing.rewritten and (manifest := state.manifest):
+        old = {
+            split: manifest.shard_paths(run.output, split, state.dealing.replaced)
+            for split in manifest.splits
+        }
+        new = {
+            split: [storage.join(run.parts, part.file) for part in parts]
+            for split, parts in by_split.items()
+        }
+        with increments.telling_loss(state.overwrite_loss):
+            moved_records.refuse_moves(state.dealing, old, new)
     folder, planned = staging.building_folder(run, state.manifest), []
     for split, parts in by_split.items():
         if options.shards and parts:
