@@ -24,7 +24,7 @@ def result_of(run: Run, state: State, base: Manifest | None, manifest: Manifest)
     span = next((span for span in manifest.spans if span.name.endswith(run.id)), None)
     splits = span.splits if span else {}
     values = [leaf for leaf in leaves(manifest.dataset_schema) if not leaf.is_mask]
-    notes = [*state.notes, *_missing_note(state)]
+    notes = list(state.notes)
     if span:
         notes += [*_left_out(run, state, manifest.dataset_schema), *_loading_notes(values)]
     return Result(
@@ -51,16 +51,6 @@ def result_of(run: Run, state: State, base: Manifest | None, manifest: Manifest)
         notes=notes,
         load=_load_line(run, manifest),
     )
-
-
-def _missing_note(state: State) -> list[str]:
-    if not state.missing:
-        return []
-    return [
-        f"Kept the records of {count(len(state.missing), 'deleted file')}: "
-        f"{some(state.missing, 3)}. "
-        "--on-missing drop removes them."
-    ]
 
 
 def _in_words(leaf: Leaf) -> str:
