@@ -73,6 +73,8 @@ class Runner(ABC):
         from apache_beam.options.pipeline_options import PipelineOptions
 
         flags = [flag for flag in self.flags if flag != _SHARED]
+        # Beam calls logging.basicConfig(), which would make the caller's own call do nothing.
+        logging.root.addHandler(placeholder := logging.NullHandler())
         try:
             settings = PipelineOptions(flags, save_main_session=False, **overrides)
             return beam.Pipeline(runner, settings)
@@ -80,6 +82,8 @@ class Runner(ABC):
             raise UsageError(f"--runner {self.name}: {error}") from None
         except SystemExit:
             raise UsageError(f"Beam cannot read its options: {' '.join(self.flags)}") from None
+        finally:
+            logging.root.removeHandler(placeholder)
 
     @contextlib.contextmanager
     def reporting(self, watcher: Watcher) -> Iterator[None]:

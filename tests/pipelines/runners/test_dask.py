@@ -140,7 +140,8 @@ def test_both_workers_work_and_either_may_die(dask_cluster, on_dask, large, tmp_
 def test_the_cluster_listens_on_loopback_only(dask_cluster):
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = [one for process in family for one in process.net_connections()]
-    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+    # MinIO, if another test has started it, is on IPv6's loopback too.
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} - {"::1"} == {"127.0.0.1"}
 
 
 def test_a_local_cluster_is_silent_and_needs_no_main_guard(tmp_path, out):
