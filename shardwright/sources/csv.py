@@ -44,7 +44,8 @@ _INDEX = "index"
 class _Note(NamedTuple):
     dialect: Any
     names: list[str]
-    kinds: list[str]
+    kinds: list[tuple[str, bool]]
+    """Each column's, and whether its cells are tidy."""
     marks: list[tuple[int, int]]
     """A row and its first byte; the last is the end of the file."""
 
@@ -88,7 +89,7 @@ class Csv(Source):
             marks[-1][0],
             marks[-1][1] - dialect.start,
             [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(marks)],
-            note=json.dumps(_Note(dialect, names, [one.kind for one in guesses], marks)),
+            note=json.dumps(_Note(dialect, names, [(g.kind, g.is_tidy) for g in guesses], marks)),
             remarks=tuple(self._remarks(unit, scan, columns)),
         )
 
@@ -199,9 +200,9 @@ def _typed(
     cells: pa.RecordBatch, note: _Note, users: dict[str, list[Feature]]
 ) -> tuple[pa.RecordBatch, list[Problem]]:
     columns, problems = {}, []
-    for name, kind, column in zip(note.names, note.kinds, cells.columns, strict=True):
+    for name, (kind, is_tidy), column in zip(note.names, note.kinds, cells.columns, strict=True):
         if name in users:
-            columns[name] = csv_types.typed(column, kind, users[name])
+            columns[name] = csv_types.typed(column, kind, is_tidy, users[name])
             problems += [
                 Problem(row, name, "may be written with a point for thousands; remove the point")
                 for row in csv_types.doubtful_wholes(column, kind, users[name])

@@ -64,10 +64,6 @@ class QuoteError(ValueError):
         self.offset = offset
 
 
-class MisfitsError(ValueError):
-    """More rows have the wrong number of cells than the caller cared to hear of."""
-
-
 STRICT = r'^(?:(?:"(?:[^"]|"")*"|[^"SEP\r\n]*)[SEP\r\n])*$'
 """RFC 4180: every quote is in a quoted cell."""
 _ESCAPED_TEXT = r'(?:[^"\\]++|""|\\[\s\S])*+'
@@ -142,7 +138,7 @@ def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells
         columns = [_null_if_empty(pc.utf8_trim_whitespace(column)) for column in columns]
     # An empty cell in quotes is null too, but makes a row: it is how pandas writes a lone null.
     filled = functools.reduce(np.logical_or, map(arrays.validity, columns)) | ("" in dialect.nulls)
-    if b'""' in block:
+    if b'"' in block:
         columns = [_null_if_empty(column) for column in columns]
     if dialect.nulls:
         words = arrays.from_texts(dialect.nulls).cast(pa.string())
@@ -205,7 +201,7 @@ def _read(dialect: Dialect, block: bytes, most_misfits: float) -> tuple[pa.Table
         )
     except pa.ArrowInvalid:
         # Arrow's message quotes the row.
-        raise MisfitsError("its rows cannot be divided into the header's columns") from None
+        raise ValueError("its rows cannot be divided into the header's columns") from None
     return table, invalid
 
 

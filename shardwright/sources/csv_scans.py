@@ -89,63 +89,79 @@ def _signs(dialect: Dialect, block: bytes) -> Iterator[str]:
 
 def scan(file: pa.NativeFile, settings: Settings) -> Scan | None:
     """By the one quoting that reads all of the file. None if it is blank. Raises ValueError."""
-    fault, first = None, None
+    trial, fault, first = _Trial(file, settings), None, None
     try:
-        if not (first := _scan(file, settings, settings.quoting or "double")):
+        if not (head := csv_dialects.sniff(file, settings, settings.quoting or "double")):
             return None
-        # Another quoting must be tried on the same columns.
-        settings = replace(settings, delimiter=first.head.dialect.delimiter)
+        trial = _Trial(file, replace(settings, delimiter=head.dialect.delimiter), head.titles)
+        first = _scan(file, head)
     except QuoteError as error:
         fault = error
     if settings.quoting == "backslash" and (not first or first.found.misfits):
-        first = _rival(file, settings, SPARK, first.found.misfits if first else math.inf) or first
+        first = trial.rival(SPARK, first.found.misfits if first else math.inf) or first
     elif not settings.quoting:
-        first = _escaped(file, settings, first) or _unquoted(file, settings, first, fault) or first
+        first = trial.escaped(first) or trial.unquoted(first, fault) or first
     if fault and not first:
         raise _unreadable(file, fault, "Mend the row, or say how quotes are written with --quoting")
     return first
 
 
-def _escaped(file: pa.NativeFile, settings: Settings, double: Scan | None) -> Scan | None:
-    """The reading with backslashes, if the file needs it."""
-    if double and "escape" not in double.found.signs:
-        return None
-    most = double.found.misfits if double else math.inf
-    escaped = _rival(file, settings, "backslash", most)
-    if not double or "escape in quotes" in double.found.signs:
-        fewer = escaped.found.misfits - 1 if escaped else most
-        escaped = (fewer >= 0 and _rival(file, settings, SPARK, fewer)) or escaped
-    if not escaped or not double or escaped.found.misfits < most:
-        return escaped
-    if "lone backslash in quotes" in escaped.found.signs:
-        return None
-    raise _ambiguous(file, settings, double, escaped, double.found.signs["escape"])
+class _Trial(NamedTuple):
+    """Tries other quotings on the table that the first one found."""
 
+    file: pa.NativeFile
+    settings: Settings
+    titles: int | None = None
 
-def _unquoted(
-    file: pa.NativeFile, settings: Settings, double: Scan | None, fault: QuoteError | None
-) -> Scan | None:
-    """The reading in which quotes are text, if the file needs it."""
-    if double:
-        signs = double.found.signs
-        is_by_writer = "quoted cell" in signs or b'"' in double.head.header_line
-        doubts = {"line break", "bare quote"} | (set() if is_by_writer else {"needless quotes"})
-        if "opening quote" not in signs or doubts.isdisjoint(signs):
+    def rival(self, quoting: str, most_misfits: float) -> Scan | None:
+        """None as soon as the file is seen not to fit."""
+        try:
+            head = csv_dialects.sniff(self.file, self.settings, quoting)
+            if head and self.titles in (None, head.titles):
+                return _scan(self.file, head, most_misfits)
+        except UnicodeError:
+            raise
+        except ValueError:
+            pass
+        return None
+
+    def escaped(self, double: Scan | None) -> Scan | None:
+        """The reading with backslashes, if the file needs it."""
+        if double and "escape" not in double.found.signs:
             return None
-    if not (plain := _rival(file, settings, "none", double.found.misfits if double else 0)):
-        return None
-    is_quoted = "quoted cell" in plain.found.signs or plain.head.header_line.startswith(b'"')
-    if not is_quoted and (not double or _is_bare(double, plain)):
-        return plain
-    if double:
-        raise _ambiguous(file, settings, double, plain, double.found.signs["opening quote"])
-    assert fault
-    raise _unreadable(
-        file,
-        fault,
-        "If quotes enclose cells, that row is damaged: mend it. If every quote in the file is part "
-        "of its cell's text, add --quoting none",
-    )
+        most = double.found.misfits if double else math.inf
+        escaped = self.rival("backslash", most)
+        if not double or "escape in quotes" in double.found.signs:
+            fewer = escaped.found.misfits - 1 if escaped else most
+            escaped = (fewer >= 0 and self.rival(SPARK, fewer)) or escaped
+        if not escaped or not double or escaped.found.misfits < most:
+            return escaped
+        if "lone backslash in quotes" in escaped.found.signs:
+            return None
+        raise _ambiguous(self.file, self.settings, double, escaped, double.found.signs["escape"])
+
+    def unquoted(self, double: Scan | None, fault: QuoteError | None) -> Scan | None:
+        """The reading in which quotes are text, if the file needs it."""
+        if double:
+            signs, doubts = double.found.signs, {"line break", "bare quote"}
+            if "quoted cell" not in signs and b'"' not in double.head.header_line:
+                doubts.add("needless quotes")
+            if "opening quote" not in signs or doubts.isdisjoint(signs):
+                return None
+        if not (plain := self.rival("none", double.found.misfits if double else 0)):
+            return None
+        is_quoted = "quoted cell" in plain.found.signs or plain.head.header_line.startswith(b'"')
+        if not is_quoted and (not double or _is_bare(double, plain)):
+            return plain
+        if double:
+            raise _ambiguous(self.file, self.settings, double, plain, signs["opening quote"])
+        assert fault
+        raise _unreadable(
+            self.file,
+            fault,
+            "If quotes enclose cells, that row is damaged: mend it. If every quote in the file is "
+            "part of its cell's text, add --quoting none",
+        )
 
 
 def _is_bare(double: Scan, plain: Scan) -> bool:
@@ -154,26 +170,14 @@ def _is_bare(double: Scan, plain: Scan) -> bool:
     return len(rows) == 1 and "bare quote" in double.found.signs
 
 
-def _rival(file: pa.NativeFile, settings: Settings, quoting: str, most: float) -> Scan | None:
-    """None as soon as the file is seen not to fit."""
-    try:
-        return _scan(file, settings, quoting, most)
-    except (QuoteError, csv_rows.MisfitsError):
-        return None
-
-
-def _scan(
-    file: pa.NativeFile, settings: Settings, quoting: str, most_misfits: float = math.inf
-) -> Scan | None:
-    if not (head := csv_dialects.sniff(file, settings, quoting)):
-        return None
+def _scan(file: pa.NativeFile, head: Head, most_misfits: float = math.inf) -> Scan:
     dialect = head.dialect
     signs = dict.fromkeys(_signs(dialect, head.header_line), dialect.start - len(head.header_line))
     found = Findings([Guess()] * len(dialect.header), signs)
     blocks = csv_rows.blocks(file, dialect, dialect.start, file.size())
     for more in _in_parallel(functools.partial(examine, dialect, most_misfits), blocks):
         if (found := found + more).misfits > most_misfits:
-            raise csv_rows.MisfitsError
+            raise ValueError("too many rows have another width than the header")
     return Scan(head, found)
 
 

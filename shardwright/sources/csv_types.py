@@ -24,19 +24,11 @@ _PATTERNS = {
     DECIMAL_COMMA: _REAL.replace("POINT", ","),
     "bool": r"(?i:true|false)",
 }
-_SHORT_DIGITS = 15
-# Up to 17 digits below 10^11, as floats are printed, or up to 15 of any size.
-_PRINTED = "|".join(rf"[1-9]\d{{{n}}}(POINT\d{{0,{16 - n}}})?" for n in range(11))
-_SHORT = "|".join(rf"[1-9]\d{{{n}}}(POINT\d{{0,{14 - n}}})?" for n in range(_SHORT_DIGITS))
-_SHORT_REAL = (
-    rf"-?((0(POINT0{{0,9}}\d{{0,17}})?|{_PRINTED})([eE]-\d\d?)?|({_SHORT})([eE][-+]?\d\d?)?)"
-)
-# Cells that surely fit their type. Only the others need a closer look.
-_SURE = _PATTERNS | {
-    "int64": r"0|-?[1-9]\d{0,17}",
-    "float64": _SHORT_REAL.replace("POINT", r"\."),
-    DECIMAL_COMMA: _SHORT_REAL.replace("POINT", ","),
-}
+_SHORT_WHOLES = r"0|-?[1-9]\d{0,14}"
+# Up to 17 digits, as floats are printed. It is slow to compile, and spares a long column a cast.
+_WHOLE_PARTS = "|".join(rf"[1-9]\d{{{n}}}(\.\d{{0,{16 - n}}})?" for n in range(7))
+_PRINTED = rf"-?(0(\.0{{0,9}}\d{{0,17}})?|{_WHOLE_PARTS})(e-\d\d?)?"
+_LONG_COLUMN = 10_000
 _MAYBE_THOUSANDS = r"-?([1-9]\d{0,2}[,.]\d{3}|\d+)"
 _NUMBER_LIKE = r"[-+]?[$\x{20ac}\x{a3}]? ?[1-9\.][\d., '\x{a0}]* ?[%\x{20ac}]?|-?0([.,]\d+)?"
 _GLANCE = 200
@@ -55,6 +47,8 @@ class Guess:
     """Beyond doubt, which 1,200 and 1.200 are not where semicolons show a European spreadsheet."""
     has_digits: bool = False
     """Not only `nan` and `inf`, which are names too."""
+    is_tidy: bool = True
+    """No cell is padded or a null word."""
     spoiler: str = ""
     """A cell that keeps a column of numbers from being one."""
 
@@ -66,6 +60,7 @@ class Guess:
             self.has_null_words or other.has_null_words,
             self.has_fractions or other.has_fractions,
             self.has_digits or other.has_digits,
+            self.is_tidy and other.is_tidy,
             self.spoiler or other.spoiler,
         )
 
@@ -94,31 +89,53 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
     candidates = [kind for kind in _PATTERNS if kind != DECIMAL_COMMA or delimiter == ";"]
     # A glance rules out most kinds, so that a column is matched against one pattern.
     if not len(glance := _values(cells[:_GLANCE])) and not len(glance := _values(cells)):
-        return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0)
+        return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0, is_tidy=not len(cells))
     likely = [kind for kind in candidates if _all(glance, _PATTERNS[kind])]
     odd = glance
     for kind in likely:
-        unsure = _without(cells, _SURE[kind])
-        values = _values(unsure)
-        if len(odd := _misfits(values, kind)):
+        values, is_tidy, is_short = cells, True, kind == "int64" and _all(cells, _SHORT_WHOLES)
+        if kind == "float64" and len(cells) > _LONG_COLUMN:
+            is_short = _all(cells, _PRINTED)
+        if not is_short and not (fits := numerals.matches(cells, _PATTERNS[kind])).all():
+            others = _values(cells.filter(arrays.from_numbers(~fits)))
+            if len(odd := _without(others, _PATTERNS[kind])):
+                continue
+            values, is_tidy = _values(cells), False
+        if not is_short and len(odd := _changed(values, kind)):
             continue
-        kinds, has_words = {kind}, len(values) < len(unsure)
-        if kind == "int64" and pc.max(pc.binary_length(cells)).as_py() <= _SHORT_DIGITS:
+        kinds, has_words = {kind}, len(values) < len(cells)
+        if kind == "int64" and (is_short or _all(values, _SHORT_WHOLES)):
             kinds.update(("float64", DECIMAL_COMMA))
         is_real = kind in ("float64", DECIMAL_COMMA)
-        in_doubt = is_real and delimiter == ";" and _all_values(glance, cells, _MAYBE_THOUSANDS)
-        spoiler = _first(_without(_values(cells), _PATTERNS["int64"])) if in_doubt else ""
-        has_digits = kind != "bool" and not _all_values(glance, cells, r"\D*")
+        in_doubt = (
+            is_real
+            and delimiter == ";"
+            and all(_all(one, _MAYBE_THOUSANDS) for one in (glance, values))
+        )
+        spoiler = _first(_without(values, _PATTERNS["int64"])) if in_doubt else ""
+        has_digits = kind == "int64" or (
+            is_real and not all(_all(one, r"\D*") for one in (glance, values))
+        )
         has_fractions = is_real and not in_doubt
         return Guess(
-            frozenset(kinds), True, has_nulls, has_words, has_fractions, has_digits, spoiler
+            frozenset(kinds),
+            True,
+            has_nulls,
+            has_words,
+            has_fractions,
+            has_digits,
+            is_tidy,
+            spoiler,
         )
     is_numeric = numerals.matches(glance, _NUMBER_LIKE).sum() * 2 >= len(glance)
-    spoiler = _first(odd if likely else _misfits(glance, "float64")) if is_numeric else ""
-    return Guess(frozenset(), True, has_nulls, bool(_null_words(cells).any()), spoiler=spoiler)
+    spoiler = (
+        _first(odd if likely else _without(glance, _PATTERNS["float64"])) if is_numeric else ""
+    )
+    has_words = bool(_null_words(cells).any())
+    return Guess(frozenset(), True, has_nulls, has_words, is_tidy=False, spoiler=spoiler)
 
 
-def typed(column: pa.Array, kind: str, features: Sequence[Feature]) -> pa.Array:
+def typed(column: pa.Array, kind: str, is_tidy: bool, features: Sequence[Feature]) -> pa.Array:
     """The cells as the checks of these features need them.
 
     They stay text, but for whole numbers, so that the one cast that is made sees every digit.
@@ -129,9 +146,9 @@ def typed(column: pa.Array, kind: str, features: Sequence[Feature]) -> pa.Array:
         return column
     if not wanted and (kind in ("string", THOUSANDS) or _has_null_word(labels)):
         return column
-    column = pc.ascii_trim_whitespace(column)
-    if (words := _null_words(column)).any():
-        column = arrays.only(column, ~words)
+    if not is_tidy:
+        column = pc.ascii_trim_whitespace(column)
+        column = arrays.only(column, ~_null_words(column))
     if kind == "int64" and not any(getattr(one, "parse", None) for one in features):
         return column.cast(pa.int64())
     if kind == DECIMAL_COMMA and (wanted or not labels):
@@ -174,25 +191,25 @@ def _values(cells: pa.Array) -> pa.Array:
     return cells.filter(arrays.from_numbers(~words)) if words.any() else cells
 
 
-def _misfits(values: pa.Array, kind: str) -> pa.Array:
-    """Those that are not spelt as this kind, or else would be changed by it."""
-    odd = _without(values, _PATTERNS[kind]) if len(values) else values
-    if len(odd) or not len(values) or kind == "bool":
-        return odd
+def _changed(values: pa.Array, kind: str) -> pa.Array:
+    """Those that have too many digits for the kind that they are spelt as."""
+    unfit = np.zeros(len(values), bool)
     if kind == "int64":
         unfit = ~arrays.validity(numerals.to_integers(values, pa.int64()))
-    else:
+    elif kind != "bool" and not _are_short(values):
         texts = pc.replace_substring(values, ",", ".") if kind == DECIMAL_COMMA else values
         unfit = numerals.to_floats(texts)[1]
     return values.filter(arrays.from_numbers(unfit))
 
 
+def _are_short(values: pa.Array) -> bool:
+    """Any float64 holds 15 digits that have no exponent."""
+    is_short = arrays.numbers_of(pc.binary_length(values)).max() <= 15
+    return bool(is_short and not (np.frombuffer(values.buffers()[2], np.uint8) > ord("9")).any())
+
+
 def _all(cells: pa.Array, pattern: str) -> bool:
     return bool(numerals.matches(cells, pattern).all())
-
-
-def _all_values(glance: pa.Array, cells: pa.Array, pattern: str) -> bool:
-    return _all(glance, pattern) and _all(_values(cells), pattern)
 
 
 def _without(cells: pa.Array, pattern: str) -> pa.Array:

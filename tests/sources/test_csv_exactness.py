@@ -71,6 +71,7 @@ def read(tmp_path):
         (",", [r'"a \"b\" c\d"', "x"], ['a "b" c\\d', "x"]),
         (",", [r"a\,b", r"c\\d"], ["a,b", r"c\d"]),
         (",", [r'"{""a"": ""x\""y""}"'], [r'{"a": "x\"y"}']),
+        (",", ['"a,b,c,d,e,f"', '"g,h,i,j,k,l\nm"'], ["a,b,c,d,e,f", "g,h,i,j,k,l\nm"]),
         ("\t", ['"a, b"', '"say ""hi"""', '"x\ty"'], ["a, b", 'say "hi"', "x\ty"]),
     ],
 )
@@ -272,6 +273,7 @@ def test_a_column_that_another_file_makes_text_keeps_its_spelling(read, cell):
 @pytest.mark.parametrize("cell", ["9007199254740993", "0.12345678901234567890123", "1e400"])
 def test_a_number_that_a_float_would_change_is_text_or_a_bad_record(read, cell):
     assert read(f"x\n0.5\n{cell}\n") == {"x": ["0.5", cell]}
+    assert read("x\n" + "0.5\n" * 20_000 + cell)["x"][-1] == cell
     with pytest.raises(BadRecordsError, match="row=1"):
         read(f"x\n0.5\n{cell}\n", features={"x": {"dtype": "float64"}})
 
