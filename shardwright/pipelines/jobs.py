@@ -86,7 +86,13 @@ def _read_file(path: str) -> dict[str, Any]:
 def _place(name: str, path: Any, base: str) -> str:
     if not os.fspath(path).strip():
         raise UsageError(f"the {name} is empty text. Name a path; the working folder is `.`.")
-    return storage.absolute(path, base)
+    place = storage.absolute(path, base)
+    if name == "output" and not listing.is_utf8(place):
+        raise UsageError(
+            f"the output {os.fsencode(place)!r} is not valid UTF-8, so other tools could not open "
+            "it. Choose another."
+        )
+    return place
 
 
 def _with_splits_named(source: Any) -> Any:

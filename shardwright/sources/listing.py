@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import UsageError, count, some
+from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.reading.listing import Files
 from shardwright.sources.base import Listed, Unit, suffix_of
 from shardwright.sources.images.formats import SUFFIXES as IMAGE_SUFFIXES
@@ -56,6 +56,8 @@ class Listing:
             ending = _ending(file.path.rpartition("/")[2])
             kind = kinds.get(ending) or kinds.setdefault(ending, Kind())
             kind.files += 1
+            if not file.path.isascii():
+                _refuse_bytes_as_text(file.path, file.path[len(self.files.shared) :])
             if kind.files <= _SAMPLE_FILES:
                 kind.sample.append(self._listed(number, file))
         return kinds
@@ -79,6 +81,22 @@ class Listing:
             found = count(sum(kind.files for kind in images), "image")
             notes.append(f"Of {found} in the source, only those that a record names are read.")
         return [*notes, *self.files.notes()]
+
+
+def _refuse_bytes_as_text(path: str, name: str) -> None:
+    """Any name will do for a file, except one that becomes a feature's name or a column's value."""
+    *folders, base = name.split("/")
+    texts = [base] if base.lower().endswith(".npy") else []
+    if not all(map(is_utf8, texts + [folder for folder in folders if "=" in folder])):
+        raise SourceError(
+            f"{os.fsencode(path)!r} is not valid UTF-8, and its name would be stored as text.\n"
+            "Rename it.",
+            {"file": path},
+        )
+
+
+def is_utf8(path: str) -> bool:
+    return not re.search("[\ud800-\udfff]", path)
 
 
 def _ending(name: str) -> str:

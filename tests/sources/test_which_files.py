@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from PIL import Image
@@ -246,6 +247,20 @@ def test_an_empty_path_is_not_the_working_folder(tmp_path, monkeypatch, source, 
     with pytest.raises(sw.UsageError, match="is empty text"):
         sw.convert(source, output)
     assert os.listdir() == ["a.parquet"]
+
+
+def test_a_name_that_is_not_utf8_is_read_or_else_refused_for_that(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    table = write(tmp_path / name / f"{name}.csv", "a,b\n1,2\n")
+    write(tmp_path / f"parts/city={name}/a.csv", "a,b\n1,2\n")
+    np.save(tmp_path / f"{name}.npy", np.zeros(3))
+
+    assert sw.convert(table.parent, tmp_path / "out", verify=False).records == 1
+    with pytest.raises(sw.UsageError, match=r"caf\\xe9/out' is not valid UTF-8"):
+        sw.convert(table, table.parent / "out")
+    for source in ("parts", f"{name}.npy"):
+        with pytest.raises(sw.SourceError, match="is not valid UTF-8"):
+            sw.plan(tmp_path / source)
 
 
 def test_a_mapping_names_the_splits(tmp_path):
