@@ -4,20 +4,22 @@ import dataclasses
 from dataclasses import dataclass
 
 from shardwright.errors import SchemaError, UsageError, count, some, suggest
-from shardwright.pipelines import pictures
+from shardwright.pipelines import label_ids, pictures
+from shardwright.pipelines.conflicts import refuse_outvoted, refuse_overridden
 from shardwright.pipelines.options import MAX_SPLITS, flag
 from shardwright.pipelines.recipe import ORDER, SPLIT, SPLIT_KEY, STRATUM, Recipe
 from shardwright.pipelines.run import Run
 from shardwright.reading.layouts import parser_layout
-from shardwright.schemas import drift
-from shardwright.schemas.features import Feature, Label, Struct, Tensor, unify
+from shardwright.schemas import drift, dtypes, text_order
+from shardwright.schemas.features import Feature, Label, Spec, Struct, Tensor
 from shardwright.schemas.schema import Schema, Structure, names_in
 from shardwright.sources.batches import column_of
 from shardwright.sources.detection.base import for_detection
-from shardwright.sources.discovery import is_unsettled
+from shardwright.sources.discovery import FORMS, is_unsettled, merged
 from shardwright.sources.survey import Survey
 
 _NARROWER = {"float64": "float32", "complex128": "complex64", "complex64": "complex64"}
+_DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 @dataclass
@@ -51,12 +53,8 @@ class Draft:
         }
 
     def settle(self, discoveries: list[dict[str, Feature]]) -> None:
-        for name, feature in discoveries[0].items() if discoveries else ():
-            for found in discoveries[1:]:
-                if found[name] != feature:
-                    both = unify(feature, found[name])
-                    assert both is not None
-                    feature = both
+        for name in discoveries[0] if discoveries else ():
+            feature = merged(name, [found[name] for found in discoveries])
             (self.features if name in self.features else self.helpers)[name] = feature
 
 
@@ -64,7 +62,8 @@ def draft(run: Run, survey: Survey, published: Schema | None) -> Draft:
     options, declared = run.options, run.declared
     known = published.features if published else {}
     for name, spec in declared.features.items():
-        if name not in survey.variants and name not in known and not spec.get("drop"):
+        # A column to drop may be gone from later files, but at first it is more likely misspelt.
+        if name not in survey.variants and name not in known and not (spec.get("drop") and known):
             column = declared.column_of(name)
             raise UsageError(
                 f"{declared.origin} names {column!r}, which the source lacks. "
@@ -88,7 +87,10 @@ def draft(run: Run, survey: Survey, published: Schema | None) -> Draft:
         elif name in keys:
             result.features[name] = _scalar(feature, name, "group_by").but(nullable=())
         else:
-            result.features[name] = _narrowed(feature) if options.float32 else feature
+            spec = declared.features.get(name, {})
+            narrow = _narrowed(name, feature, spec, known.get(name)) if options.float32 else None
+            result.features[name] = narrow or feature
+    refuse_overridden(run, survey, result.features)
     if not names:
         raise UsageError("no feature is left to store. Check --columns and the schema's `drop`.")
     result.helpers = _helpers(run, survey, result)
@@ -125,15 +127,26 @@ def _scalar(feature: Feature, name: str, option: str) -> Feature:
     return feature
 
 
-def _narrowed(feature: Feature) -> Feature:
+def _narrowed(name: str, feature: Feature, spec: Spec, published: Feature | None) -> Feature:
     if isinstance(feature, Struct):
-        return feature.but(fields={name: _narrowed(one) for name, one in feature.fields.items()})
-    if isinstance(feature, Tensor) and feature.dtype in _NARROWER:
-        return feature.but(
-            dtype=_NARROWER[feature.dtype],
-            encoding=feature.encoding or ("list" if "complex" in feature.dtype else None),
+        specs, known = spec.get("fields") or {}, getattr(published, "fields", {})
+        fields = {
+            n: _narrowed(f"{name}/{n}", one, specs.get(n, {}), known.get(n))
+            for n, one in feature.fields.items()
+        }
+        return feature.but(fields=fields)
+    if not isinstance(feature, Tensor) or getattr(published, "dtype", "").startswith("decimal"):
+        return feature
+    dtype = "float32" if feature.dtype.startswith("decimal") else _NARROWER.get(feature.dtype)
+    if dtype is None:
+        return feature
+    if "dtype" in spec and dtype != feature.dtype and published is None:
+        raise UsageError(
+            f"the schema declares {name} as {feature.dtype}, which --float32 would round.\n"
+            f"Declare it as {dtype}, or leave --float32 out."
         )
-    return feature
+    encoding = feature.encoding or ("list" if dtype in dtypes.COMPLEX else None)
+    return feature.but(dtype=dtype, encoding=encoding)
 
 
 def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
@@ -146,7 +159,18 @@ def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
         assert feature is not None
         # A label goes by its name, since its id depends on the other names.
         dtype = getattr(_scalar(feature, name, option), "dtype", "string")
-        return Tensor(dtype=dtype, source=column_of(name, feature), nullable=(0,))
+        source, parse = column_of(name, feature), getattr(feature, "parse", None)
+        # Published keys must hash as they did, and a default would be a split even with no null.
+        has_nulls = feature.nullable or source in survey.unsure
+        is_hashed = option == "split_by" and options.shares
+        default = getattr(feature, "default", None) if has_nulls and not is_hashed else None
+        return Tensor(dtype=dtype, source=source, nullable=(0,), parse=parse, default=default)
+
+    def by_name(given: str, option: str) -> Label:
+        found = helper(given, option)
+        return Label.model_validate(
+            {"from": found.source, "nullable": True, "default": found.default}
+        )
 
     if options.order_by and not run.group_by:
         raise UsageError("--order-by orders the steps of a group, so it needs --group-by.")
@@ -159,21 +183,55 @@ def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
                 f"--stratify needs exactly one label, and there are {some(labels) or 'none'}.\n"
                 "Name a column `label`, or declare one as `{type: label}` with --schema."
             )
-        helpers[STRATUM] = Label(source=helper(labels[0], "stratify").source, nullable=(0,))
+        helpers[STRATUM] = by_name(labels[0], "stratify")
     elif options.split:
         keys = options.split_by or run.group_by
         helpers |= {SPLIT_KEY + name: helper(name, "split_by") for name in keys}
     elif options.split_by:
-        helpers[SPLIT] = Label(source=helper(options.split_by[0], "split_by").source, nullable=(0,))
+        helpers[SPLIT] = by_name(options.split_by[0], "split_by")
+    for name, one in list(helpers.items()):
+        is_compared = name.startswith(ORDER) or not options.shares
+        if is_compared and isinstance(one, Tensor) and one.dtype == "string":
+            helpers[FORMS + name] = Label(source=one.source)
     return helpers
 
 
+def settle_order(run: Run, chosen: Draft) -> None:
+    """Text may order the rows, or be cut into ranges, only where it sorts as it is meant."""
+    rules = (str(rule).partition("..")[::2] for rule in (run.options.split or {}).values())
+    bounds = [end.strip() for ends in rules for end in ends if end.strip()]
+    for key in [name for name in chosen.helpers if name.startswith(FORMS)]:
+        forms, name = chosen.helpers.pop(key), key.removeprefix(FORMS)
+        texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
+        try:
+            dtype = text_order.dtype_for(texts, [] if orders else bounds)
+        except ValueError as error:
+            column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
+            why, _, remedy = str(error).rpartition("\n")
+            raise SchemaError(
+                f"{'--order-by' if orders else '--split-by'} {column} is text, and {why}\n"
+                f"{remedy.replace('NAME', column)}. Nothing was published. "
+                "`dtype: binary` compares the text as it is."
+            ) from None
+        chosen.helpers[name] = chosen.helpers[name].but(dtype=dtype)
+
+
 def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None) -> Schema:
+    settle_order(run, chosen)
+    specs, known = run.declared.features, published.features if published else {}
     features = {
-        name: _as_declared(feature, run.declared.features.get(name, {}))
+        name: _as_declared(feature, specs.get(name, {}))
         for name, feature in pictures.as_declared(run, chosen.features).items()
     }
     features = for_detection(features) if chosen.has_boxes else features
+    features = label_ids.spelt_as_published(features, known, specs) if known else features
+    label_ids.refuse_two_spellings(features, known, specs)
+    # A column that the new files lack is its default throughout.
+    features |= {
+        name: one
+        for name, one in known.items()
+        if name not in survey.variants and one.fills(0) and not specs.get(name, {}).get("drop")
+    }
     keys = tuple(_named(run, survey, key, "group_by")[0] for key in run.group_by)
     features |= {key: features[key].but(nullable=()) for key in keys if key in features}
     sequence = run.options.sequence or keys or (run.declared.record or survey.record) == "sequence"
@@ -187,7 +245,8 @@ def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None)
                 "the published data set has another kind of record, or other group keys.\n"
                 "Use the schema that it was made with, or convert everything anew with --overwrite."
             )
-        schema = drift.evolve(published, schema)
+        asked, schema = schema, drift.evolve(published, schema)
+        refuse_outvoted(run, published, asked, schema)
     schema = dataclasses.replace(schema, features=pictures.completed(schema.features))
     if not chosen.conflicts:
         parser_layout(schema)
@@ -203,9 +262,12 @@ def _is_kept(structure: Structure, features: dict[str, Feature]) -> bool:
 
 
 def _as_declared(feature: Feature, spec: dict[str, object]) -> Feature:
-    """Nulls that were found do not override a schema that says where they may be."""
+    """Nulls that were found do not override a schema that says where they may be, or fills them."""
     if "nullable" in spec:
         feature = feature.but(nullable=tuple(Feature._read_nullable(spec["nullable"])))
+    if isinstance(feature, Tensor) and feature.dtype == "null" and feature.default is not None:
+        feature = feature.but(dtype=_DTYPES[type(feature.default)])
+    feature = feature.but(nullable=tuple(d for d in feature.nullable if not feature.fills(d)))
     if isinstance(feature, Struct) and isinstance(specs := spec.get("fields"), dict):
         fields = {n: _as_declared(one, specs.get(n, {})) for n, one in feature.fields.items()}
         return feature.but(fields=fields)

@@ -79,6 +79,17 @@ def only(array: pa.Array, kept: Mask) -> pa.Array:
     return array if kept.all() else array.take(from_numbers(np.arange(len(array)), kept))
 
 
+def nulls(length: int, arrow: pa.DataType) -> pa.Array:
+    """As `pa.nulls`, but over zeros that take no memory until something touches them."""
+    if pa.types.is_fixed_size_list(arrow):
+        items = nulls(length * arrow.list_size, arrow.value_type)
+        return pa.Array.from_buffers(arrow, length, [_zeros(length // 8)], length, children=[items])
+    if pa.types.is_primitive(arrow) and not pa.types.is_null(arrow):
+        zeros = _zeros(length * arrow.bit_width // 8)
+        return pa.Array.from_buffers(arrow, length, [zeros, zeros], length)
+    return pa.nulls(length, arrow)
+
+
 def cast_each(values: pa.Array, arrow: pa.DataType) -> pa.Array:
     """Arrow's checked cast with a null for each value that it refuses, found by halving."""
     try:
@@ -170,6 +181,10 @@ def _tensors(array: pa.Array) -> pa.Array:
     for size in reversed(shape[1:]):
         values = fixed_lists(size, values)
     return fixed_lists(shape[0], values, validity(array) if array.null_count else None)
+
+
+def _zeros(nbytes: int) -> pa.Buffer:
+    return pa.py_buffer(np.zeros(nbytes + 1, np.uint8))
 
 
 def _bitmap(bits: Mask) -> pa.Buffer:

@@ -8,6 +8,9 @@ from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Mask
 from shardwright.schemas.features import Shape
 
+_LONG = 512
+"""Lists from this size are copied whole, since an index for each item would outweigh them."""
+
 
 def as_fixed(lists: pa.Array, size: int) -> tuple[pa.Array, Mask | None]:
     """Exactly `size` items for each list, null where it is null or has another length."""
@@ -17,10 +20,35 @@ def as_fixed(lists: pa.Array, size: int) -> tuple[pa.Array, Mask | None]:
     right = np.diff(offsets) == size
     if right.all():
         return items, None
-    picks = np.where(right[:, None], offsets[:-1, None] + np.arange(size), 0)
-    wrong = ~right & arrays.validity(lists)
-    taken = arrays.plain(items).take(arrays.from_numbers(picks, np.repeat(right, size)))
+    wrong, items = ~right & arrays.validity(lists), arrays.plain(items)
+    if size < _LONG:
+        picks = np.where(right[:, None], offsets[:-1, None] + np.arange(size), 0)
+        taken = items.take(arrays.from_numbers(picks, np.repeat(right, size)))
+    else:
+        gap = pa.nulls(size, items.type)
+        runs = zip(offsets.tolist(), right.tolist(), strict=False)
+        taken = pa.concat_arrays([items.slice(at, size) if fits else gap for at, fits in runs])
     return taken, wrong if wrong.any() else None
+
+
+def fits_by_type(arrow: pa.DataType, shape: Shape) -> bool:
+    for size in shape:
+        if not arrays.is_list(arrow) or size not in (None, getattr(arrow, "list_size", None)):
+            return False
+        arrow = arrow.field(0).type
+    return True
+
+
+def misfits(lists: pa.Array, shape: Shape) -> Mask:
+    """The values that have another shape, found without making room for the right one."""
+    lists = arrays.plain(lists)
+    if not shape or not arrays.is_list(lists.type):
+        return arrays.validity(lists) & (bool(shape) or arrays.is_list(lists.type))
+    offsets, items = arrays.open_lists(lists)
+    wrong = (np.diff(offsets) != shape[0]) & arrays.validity(lists) & (shape[0] is not None)
+    if any(shape[1:]):
+        wrong |= np.diff(arrays.offsets_from(misfits(items, shape[1:]))[offsets]) > 0
+    return wrong
 
 
 def align(column: pa.Array, shape: Shape) -> tuple[pa.Array, Mask | None]:
@@ -45,14 +73,14 @@ def align(column: pa.Array, shape: Shape) -> tuple[pa.Array, Mask | None]:
     kept = [axis for axis in range(len(sizes)) if axis not in ones[:surplus]]
     if any(sizes[axis] == 1 and size for axis, size in zip(kept, declared, strict=True)):
         ones.reverse()
-    misfits = np.zeros(len(column), bool)
+    unfit = np.zeros(len(column), bool)
     for axis in sorted(ones[:surplus], reverse=True):
         column, wrong = _drop_axis(column, axis)
-        misfits |= wrong
+        unfit |= wrong
     for axis, size in enumerate(shape):
         if size == 1:
             column = _add_axis(column, axis)
-    return column, misfits
+    return column, unfit
 
 
 def shape_of(column: pa.Array, row: int) -> str:

@@ -40,7 +40,7 @@ def scalar(value: Any, dtype: DType) -> pa.Array:
 
     def refuse(unfit: Mask, reason: Callable[[int], str]) -> None:
         if unfit.any():
-            raise ValueError(reason(0))
+            raise ValueError(f"{show(values, 0)} does not fit {dtype.name}")
 
     return cast(values, dtype, refuse)
 

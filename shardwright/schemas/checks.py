@@ -1,13 +1,15 @@
 """Checks a batch against the schema, a column at a time, and gives it the schema's Arrow types."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardwright.schemas import arrays, axes
+from shardwright.schemas import arrays, axes, casting
 from shardwright.schemas.arrays import Array, Mask
 from shardwright.schemas.features import Feature, Label, Struct, Tensor
 from shardwright.schemas.features.base import show_shape
@@ -118,25 +120,52 @@ class _Column(NamedTuple):
 
     def descend(self, array: pa.Array, depth: int, slots: _Slots) -> pa.Array:
         array, stored, shape = arrays.plain(array), self.stored, self.stored.shape
-        valid = _check_nulls(array, stored, depth, slots)
+        fills = stored.fills(depth)
+        valid = None if fills else _check_nulls(array, stored, depth, slots)
+        if array.null_count == len(array) and fills:
+            return self.defaults(len(array), depth)
+        if array.null_count < len(array) and (wrong := self.misfits(array, depth)) is not None:
+            self.wrong_shape(slots, wrong)
+            array = arrays.only(array, ~wrong)
+            valid = arrays.validity(array)
         if array.null_count == len(array):
-            return pa.nulls(len(array), stored.but(shape=shape[depth:]).arrow_type())
-        if arrays.is_list(array.type) != (depth < len(shape)):
-            self.wrong_shape(slots, arrays.validity(array))
-            return pa.nulls(len(array), stored.but(shape=shape[depth:]).arrow_type())
+            return arrays.nulls(len(array), stored.but(shape=shape[depth:]).arrow_type())
         if depth == len(shape):
-            return _check_items(array, self.feature, slots, valid)
+            items = _check_items(array, self.feature, slots, valid)
+            return _filled(items, self.defaults(1, depth)) if fills and items.null_count else items
         size = shape[depth]
         if size is None:
             offsets, items = arrays.open_lists(array)
             items = self.descend(items, depth + 1, slots.in_variable(offsets))
             return arrays.variable_lists(offsets, items, valid)
-        items, wrong = axes.as_fixed(array, size)
-        if wrong is not None:
-            self.wrong_shape(slots, wrong)
-            valid = arrays.validity(array) & ~wrong
+        items, _ = axes.as_fixed(array, size)
         items = self.descend(items, depth + 1, slots.under(valid).in_fixed(size))
         return arrays.fixed_lists(size, items, valid)
+
+    def misfits(self, array: pa.Array, depth: int) -> Mask | None:
+        """The whole shape is checked at the top, before any room is made for it."""
+        shape = self.stored.shape[depth:]
+        if arrays.is_list(array.type) != bool(shape):
+            return arrays.validity(array)
+        if depth or not any(shape) or axes.fits_by_type(array.type, shape):
+            return None
+        wrong = axes.misfits(array, shape)
+        return wrong if wrong.any() else None
+
+    def defaults(self, length: int, depth: int) -> pa.Array:
+        assert isinstance(self.stored, Tensor)
+        sizes = [size or 0 for size in self.stored.shape[depth:]]
+        default = casting.scalar(self.stored.default, self.stored.value_type)
+        values = default.take(arrays.from_numbers(np.zeros(length * math.prod(sizes), np.int8)))
+        for size in reversed(sizes):
+            values = arrays.fixed_lists(size, values)
+        return values
+
+
+def _filled(items: pa.Array, default: pa.Array) -> pa.Array:
+    if isinstance(items.type, pa.OpaqueType):
+        return pa.ExtensionArray.from_storage(items.type, _filled(items.storage, default.storage))
+    return pc.coalesce(items, default[0])
 
 
 def _check_nulls(array: pa.Array, stored: Feature, depth: int, slots: _Slots) -> Mask | None:

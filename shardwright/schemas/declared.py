@@ -14,6 +14,7 @@ from shardwright.schemas.features import Feature, Spec, Tensor, declare
 from shardwright.schemas.schema import Schema, Structure
 
 _KEYS = ("features", "structure", "record", "group_by")
+_TYPING = {"dtype", "parse"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Declared:
             one = one.to_spec() if isinstance(one, Feature) else {} if one is None else one
             if not isinstance(one, dict):
                 raise UsageError(f"{origin}: {name}: write a mapping, as in {{dtype: {one}}}.")
+            if not isinstance(one.get("drop", False), bool):
+                raise UsageError(f"{origin}: {name}: drop is true or false, not {one['drop']!r}.")
             features[str(name)] = one
         keys = spec.get("group_by") or ()
         group_by = (keys,) if isinstance(keys, str) else tuple(keys)
@@ -83,7 +86,7 @@ class Declared:
         except (ValueError, TypeError) as error:
             reason = documents.explain(error) if isinstance(error, ValidationError) else error
             raise UsageError(f"{self.origin}: {name}: {reason}") from None
-        if isinstance(inferred, Tensor) and isinstance(feature, Tensor) and "dtype" not in spec:
+        if isinstance(inferred, Tensor) and isinstance(feature, Tensor) and not _TYPING & set(spec):
             return feature.but(guessed=inferred.guessed, only_null_words=inferred.only_null_words)
         return feature
 

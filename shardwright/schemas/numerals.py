@@ -86,14 +86,28 @@ def to_floats(texts: pa.Array, printed: bool = True, rounds: bool = False) -> tu
     # No text of four signs is beyond the range.
     doubted &= lengths > 4
     if not rounds and lengths.max(initial=0) > _TAIL_DIGITS:
-        most = np.where(printed & (sizes < _PRINTED_BELOW), _PRINTED_DIGITS + (sizes >= 1), 15)
-        doubted |= _lengths(pc.ascii_trim(texts, "+-0.")) > most
+        most = np.where(printed & (sizes < _PRINTED_BELOW), _PRINTED_DIGITS, _TAIL_DIGITS)
+        doubted |= _most_digits(texts, sizes) > most
     doubted &= arrays.validity(floats)
     lost = np.zeros(len(texts), bool)
     if doubted.any():
         picked = texts.filter(arrays.from_numbers(doubted))
         lost[doubted] = _are_lost(picked, sizes[doubted], printed, rounds)
     return floats, lost
+
+
+def _most_digits(texts: pa.Array, sizes: Array) -> Array:
+    """A quick upper bound on the significant digits, which is exact for the usual forms."""
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    offsets = arrays.buffer_of(texts, width, extra=1)
+    octets = np.frombuffer(texts.buffers()[2], np.uint8)
+    starts = offsets[:-1] + (octets.take(offsets[:-1], mode="clip") == ord("-"))
+    leading = (sizes < 1) & (octets.take(starts, mode="clip") == ord("0"))
+    zeros = 2 + sum((sizes < bound).view(np.int8) for bound in (0.1, 0.01, 0.001))
+    scaled = octets.take(offsets[1:] - 4, mode="clip") == ord("e")
+    # A long text of a small number has a point.
+    point = (sizes < _PRINTED_BELOW) & (scaled | (sizes >= 1))
+    return offsets[1:] - starts - np.where(leading & ~scaled, zeros, point + 4 * scaled)
 
 
 def _are_lost(texts: pa.Array, sizes: Array, printed: bool, rounds: bool) -> Mask:

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import SchemaError
-from shardwright.schemas import arrays
+from shardwright.schemas import arrays, text_order
 from shardwright.schemas.checks import Findings, check
-from shardwright.schemas.features import Feature, Image, Label, Struct
-from shardwright.schemas.features.label import MAX_NAMES, in_order
+from shardwright.schemas.features import Feature, Image, Label, Struct, unify
+from shardwright.schemas.features.label import as_names, in_order, refuse_too_many
 from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import read_batches
 from shardwright.sources.images.batches import as_prepared, with_pictures
 from shardwright.sources.images.columns import Pictures, cells_of, column_of_files, with_images
 from shardwright.sources.images.headers import HeaderSurvey
+
+FORMS = "\0forms:"
+"""Starts the name of a label whose names are only a text of each form that its column holds."""
 
 
 def is_unsettled(feature: Feature) -> bool:
@@ -22,7 +24,7 @@ def is_unsettled(feature: Feature) -> bool:
     if isinstance(feature, Struct):
         return any(map(is_unsettled, feature.fields.values()))
     if isinstance(feature, Image):
-        return None in (feature.dtype, feature.channels, *feature.size)
+        return feature.is_unsettled
     return isinstance(feature, Label) and feature.names is None
 
 
@@ -35,20 +37,49 @@ def discover(
     """The features as these rows show them. The results for several tasks are then unified."""
     findings = Findings(reports_nulls=False)
     headers = HeaderSurvey(source, pieces, features)
-    as_files = with_images(as_prepared(features), lambda _, image: image.as_file())
+    sampled = {name: one.source for name, one in features.items() if name.startswith(FORMS)}
+    checked = {name: one for name, one in features.items() if name not in sampled}
+    as_files = with_images(as_prepared(checked), lambda _, image: image.as_file())
     for batch in read_batches(source, pieces, features):
         headers.add(batch)
-        check(with_pictures(_readable_rows(batch), features, _blanks), as_files, findings)
+        rows = _readable_rows(batch)
+        check(with_pictures(rows, features, _blanks), as_files, findings)
         findings.problems.clear()
+        for name, column in sampled.items():
+            if column in rows.schema.names:
+                texts = as_names(arrays.plain(rows[column]), lambda bad, reason: None)
+                forms = [*findings.names.get((name,), ()), *text_order.examples(texts)]
+                findings.names[name,] = set(text_order.thinned(forms))
         advance(len(batch.columns))
         for path, names in findings.names.items():
-            if len(names) > MAX_NAMES:
-                raise SchemaError(
-                    f"{features[path[0]].source or '/'.join(path)} has more than {MAX_NAMES:,} "
-                    "different values, which is the limit for a label. Keep it as it is."
-                )
+            refuse_too_many(features[path[0]].source or "/".join(path), len(names))
     seen = with_images(features, headers.settled)
     return {name: _settled(feature, (name,), findings) for name, feature in seen.items()}
+
+
+def merged(name: str, found: list[Feature]) -> Feature:
+    """What several tasks discovered of one feature."""
+    first = found[0]
+    if isinstance(first, Label) and any(one != first for one in found):
+        names: set[str] = set()
+        for one in found:
+            names.update(getattr(one, "names", None) or ())
+            names = set(text_order.thinned(names)) if name.startswith(FORMS) else names
+            refuse_too_many(first.source or name, len(names))
+        if any(getattr(one, "names", None) != first.names for one in found):
+            first = first.but(names=in_order(names))
+    elif isinstance(first, Struct):
+        structs = [one for one in found if isinstance(one, Struct)]
+        fields = {
+            n: merged(f"{name}/{n}", [one.fields[n] for one in structs]) for n in first.fields
+        }
+        first = first.but(fields=fields)
+    else:
+        for one in found:
+            both = first if one == first else unify(first, one)
+            assert both is not None
+            first = both
+    return first.with_nulls(*(depth for one in found for depth in one.nullable))
 
 
 def _readable_rows(batch: Batch) -> pa.RecordBatch:

@@ -1,12 +1,14 @@
 """From what the files say of themselves to the schema and the tasks."""
 
+import contextlib
+import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import SourceError, count, some
-from shardwright.pipelines import choosing, pictures
+from shardwright.errors import OutputError, SourceError, count, some
+from shardwright.pipelines import choosing, label_ids, pictures
 from shardwright.pipelines.recipe import source_for
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.state import State
@@ -93,12 +95,23 @@ def after_discovering(run: Run, state: State, results: list[dict[str, Feature]])
         return state, []
     state.draft.settle(results)
     schema = choosing.schema_of(run, state.draft, state.survey, published_schema(state))
+    schema = schema if state.adds else _with_old_ids(run, state, schema)
     state.notes += pictures.notes_on(schema.features, run)
     recipe = choosing.recipe_of(
         run, state.format, schema, state.draft, state.survey, state.shuffle_rows
     )
     state.recipe = run.stash(recipe.to_bytes())
     return state, plan_tasks(run, state)
+
+
+def _with_old_ids(run: Run, state: State, schema: Schema) -> Schema:
+    old: dict[str, Feature] = {}
+    # A data set may be overwritten because its manifest is damaged.
+    with contextlib.suppress(OutputError, ValueError):
+        old = state.manifest.dataset_schema.features if state.manifest else {}
+    features, notes = label_ids.with_old_ids(schema.features, old, run.declared.features)
+    state.notes += notes
+    return dataclasses.replace(schema, features=features)
 
 
 def published_schema(state: State) -> Schema | None:

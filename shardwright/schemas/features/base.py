@@ -1,5 +1,6 @@
 """What every feature type has."""
 
+import math
 from typing import Any, ClassVar, Literal, Self
 
 import pyarrow as pa
@@ -13,6 +14,8 @@ Spec = dict[str, Any]
 
 MAX_DEPTH = 32
 """Levels of lists and structs in one feature."""
+_MOST_VALUES = 2**31
+"""A value takes a byte at least, and a record holds 2 GB."""
 
 
 class Feature(BaseModel):
@@ -56,6 +59,8 @@ class Feature(BaseModel):
     def _check_depths(self) -> Self:
         if any(size is not None and size < 1 for size in self.shape):
             raise ValueError("a shape holds positive sizes, and null for one that varies")
+        if math.prod(size or 1 for size in self.shape) >= _MOST_VALUES:
+            raise ValueError("the shape holds more values than fit the 2 GB of a record")
         if any(not 0 <= depth <= len(self.shape) for depth in self.nullable):
             raise ValueError(f"nullable is true, false, or depths from 0 to {len(self.shape)}")
         return self
@@ -86,6 +91,10 @@ class Feature(BaseModel):
 
     def with_nulls(self, *depths: int) -> Self:
         return self.but(nullable=tuple(sorted({*self.nullable, *depths})))
+
+    def fills(self, depth: int) -> bool:
+        """Whether a default is written for a null at this depth. It cannot tell a list's length."""
+        return getattr(self, "default", None) is not None and None not in self.shape[depth:]
 
     @classmethod
     def declare(cls, inferred: "Feature", spec: Spec) -> "Feature":

@@ -1,5 +1,6 @@
 """A class label: a name in the source, its position among the names in the records."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -10,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import field_validator, model_validator
 
-from shardwright.errors import some
-from shardwright.schemas import arrays, casting, dtypes
+from shardwright.errors import SchemaError, some
+from shardwright.schemas import arrays, casting, dtypes, numerals
 from shardwright.schemas.features.base import Feature
 from shardwright.schemas.features.tensor import Tensor
 
 MAX_NAMES = 1_000_000
 NO_LABEL = -1
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_WHOLE = r"^(0|-?[1-9][0-9]*)\.0+$"
 
 
 class Label(Feature):
@@ -26,6 +28,8 @@ class Label(Feature):
     names: tuple[str, ...] | None = None
     """None until they are discovered in the data."""
     default: str | None = None
+    ids: bool = False
+    """The source's numbers are positions in `names`, even though some names are numbers."""
 
     @field_validator("names", "default", mode="before")
     @classmethod
@@ -37,6 +41,10 @@ class Label(Feature):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        if len(self.names or ()) > MAX_NAMES:
+            raise ValueError(f"names holds more than the limit of {MAX_NAMES:,}")
+        if self.ids and not self.names:
+            raise ValueError("ids are positions in `names`, so give those too")
         if twice := [name for name, times in Counter(self.names).items() if times > 1]:
             raise ValueError(f"names holds {some(map(repr, twice))} twice")
         if self.names and self.default is not None and self.default not in self.names:
@@ -51,23 +59,28 @@ class Label(Feature):
         )
 
     def check_values(self, values: pa.Array, flag: casting.Flag) -> pa.Array:
-        """Ids for names. Numbers are taken as ids already, unless the names are numbers too."""
-        names = self.names or ()
-        is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-        is_flag = pa.types.is_boolean(values.type) and not {"true", "false"} & set(names)
-        if is_flag or (is_number and not all(map(_is_number, names))):
+        """Ids for names. Numbers are taken as ids already only if no name could be one of them."""
+        names, types = self.names or (), pa.types
+        known, whole, has_numbers, has_flags = _lookup(names)
+        is_number = types.is_integer(values.type) or types.is_floating(values.type)
+        if types.is_floating(values.type) and not has_numbers:
+            has_numbers = any(name in names for name in ("nan", "inf", "-inf"))
+        is_flag = types.is_boolean(values.type)
+        if self.ids or (is_flag and not has_flags) or (is_number and not has_numbers):
             ids = casting.cast(values, dtypes.parse("int64"), flag)
             numbers = arrays.numbers_of(ids)
             unknown = ((numbers < 0) | (numbers >= len(names))) & arrays.validity(ids)
             flag(unknown, lambda i: f"{numbers[i]} is not the id of one of the {len(names)} names")
             return ids
         texts = as_names(values, flag)
-        found = pc.index_in(texts, value_set=arrays.from_texts(names))
-        valid = arrays.validity(texts)
-        flag(
-            valid & ~arrays.validity(found),
-            lambda index: f"{casting.show(texts, index)} is not among the names ({some(names)})",
-        )
+        found, valid = pc.index_in(texts, value_set=known), arrays.validity(texts)
+        if found.null_count > texts.null_count:
+            # pandas writes 1 as 1.0 in a column that has gaps.
+            plain = pc.replace_substring_regex(texts, _WHOLE, r"\1")
+            found = pc.coalesce(found, pc.index_in(plain, value_set=whole))
+        why = f"is not among the names ({some(names)})"
+        why += "; if it is a position among them, declare `ids: true`" * is_number
+        flag(valid & ~arrays.validity(found), lambda index: f"{casting.show(texts, index)} {why}")
         return arrays.from_numbers(arrays.numbers_of(found).astype(np.int64), valid)
 
     def unify(self, other: Self) -> Self | None:
@@ -87,8 +100,23 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(found, key=int) if all(map(_INTEGER.fullmatch, found)) else found)
 
 
-def _is_number(name: str) -> bool:
-    try:
-        return name == (str(int(name)) if name.lstrip("-").isdigit() else repr(float(name)))
-    except ValueError:
-        return False
+def by_value(name: str) -> str:
+    return re.sub(_WHOLE, r"\1", name) if name.endswith("0") else name
+
+
+def refuse_too_many(column: str, names: int) -> None:
+    if names > MAX_NAMES:
+        raise SchemaError(
+            f"{column} has more than {MAX_NAMES:,} different values, which is the limit for a "
+            "label. Keep it as it is."
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def _lookup(names: tuple[str, ...]) -> tuple[pa.Array, pa.Array, bool, bool]:
+    """The names, the same `by_value`, and whether any is a number, and any true or false."""
+    known = arrays.from_texts(names)
+    # No number is written 007.
+    numbers = numerals.matches(known, numerals.FINITE) & ~numerals.matches(known, r"(0\d|\+).*")
+    whole = pc.replace_substring_regex(known, _WHOLE, r"\1")
+    return known, whole, bool(numbers.any()), "true" in names or "false" in names

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator, model_validator
 
-from shardwright.schemas import arrays, casting, dtypes
-from shardwright.schemas.features.base import Feature
+from shardwright.schemas import arrays, casting, date_formats, dtypes, times
+from shardwright.schemas.features.base import Feature, Spec
 
 Value = bool | int | float | str | None
 
@@ -24,7 +24,9 @@ class Tensor(Feature):
     min: Value = None
     max: Value = None
     default: Value = None
-    """What `load` gives for a null. It fills the whole shape."""
+    """What is written for a null. It fills the whole shape."""
+    parse: str | None = None
+    """How the source spells its dates or times, as a format of `strptime`."""
     encoding: Literal["list", "bytes"] | None = None
     """Overrides the choice between a list of values and their raw little-endian bytes."""
     omitted: bool = False
@@ -60,7 +62,18 @@ class Tensor(Feature):
             raise ValueError("a float_list holds 32 bits; ask for that loss with dtype: float32")
         if self.encoding == "bytes" and not self.value_type.is_number:
             raise ValueError(f"only numbers can be stored as raw bytes, not {self.dtype}")
+        if self.parse is not None:
+            told = date_formats.dtype_of(self.parse)
+            arrow, is_clock = self.value_type.arrow, told.startswith("time[")
+            if not times.is_moment(arrow) or pa.types.is_time(arrow) != is_clock:
+                raise ValueError(f"parse gives a {told}, not a {self.dtype}; leave the dtype out")
         return self
+
+    @classmethod
+    def declare(cls, inferred: Feature, spec: Spec) -> Feature:
+        if isinstance(format := spec.get("parse"), str):
+            spec = {"dtype": date_formats.dtype_of(format)} | spec
+        return super().declare(inferred, spec)
 
     @property
     def value_type(self) -> dtypes.DType:
@@ -80,11 +93,21 @@ class Tensor(Feature):
 
     def check_values(self, values: pa.Array, flag: casting.Flag) -> pa.Array:
         """The values in this dtype; those that do not fit it or the bounds are flagged."""
+        if self.parse and not pa.types.is_temporal(values.type):
+            values = self._parsed(casting.cast(values, dtypes.parse("string"), flag), flag)
         cast = casting.cast(values, self.value_type, flag)
         if self.dtype != "null":
             self._check_bound(cast, self.min, pc.less, "below the minimum", flag)
             self._check_bound(cast, self.max, pc.greater, "above the maximum", flag)
         return cast
+
+    def _parsed(self, texts: pa.Array, flag: casting.Flag) -> pa.Array:
+        unit = getattr(self.value_type.arrow, "unit", "s")
+        moments = date_formats.read(texts, str(self.parse), unit)
+        why = f"is not a {self.dtype} in the format {self.parse!r}"
+        unfit = arrays.validity(texts) & ~arrays.validity(moments)
+        flag(unfit, lambda index: f"{casting.show(texts, index)} {why}")
+        return moments
 
     def _check_bound(
         self, values: pa.Array, bound: Value, beyond: Any, words: str, flag: casting.Flag
