@@ -1,6 +1,7 @@
 """From a survey and the options to the features of a run."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 
 from shardwright.errors import SchemaError, UsageError, count, some, suggest
@@ -256,7 +257,7 @@ def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None)
 def _is_kept(structure: Structure, features: dict[str, Feature]) -> bool:
     """Whether all that a source's own structure names is still there."""
     return structure is not None and all(
-        name in features or name.split("/")[0].removesuffix("__valid") in features
+        name in features or re.sub(r"__valid(_\d+)?$", "", name.split("/")[0]) in features
         for name in names_in(structure)
     )
 

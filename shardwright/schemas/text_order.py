@@ -62,7 +62,8 @@ def dtype_for(texts: list[str], bounds: list[str]) -> str:
     # A few names, such as May, are words too.
     if any(re.search(r"\d", text) for text in dates) or 2 * len(dates) > len(texts):
         raise ValueError(f"dates such as {dates[0]!r} are not in order as text.\n{_PARSE}")
-    if not all(re.fullmatch(_HASH, text) for text in texts) or all(map(_is_number, texts)):
+    are_hashes = all(re.fullmatch(_HASH, text) for text in texts)
+    if not (are_hashes and re.search("(?i)[a-df]", "".join(texts))):
         _refuse_mixed(texts)
         _refuse_uneven([*texts, *bounds])
     return "string"

@@ -10,6 +10,7 @@ from shardwright.errors import SourceError
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
+from shardwright.sources.portions import in_portions
 from shardwright.storage import File
 
 
@@ -23,7 +24,7 @@ def read_batches(
     columns = list(dict.fromkeys(column_of(name, one) for name, one in features.items()))
     rows = 0
     batches = dataclasses.replace(source, features=features).read(pieces, columns)
-    for batch in _coalesced(placed(batches, pieces, columns)):
+    for batch in in_portions(_coalesced(placed(batches, pieces, columns)), features):
         rows += len(batch.columns)
         yield batch
     if rows != (expected := sum(piece.stop - piece.start for piece in pieces)):

@@ -33,7 +33,7 @@ def convert(tmp_path):
 
 @pytest.fixture
 def plan(tmp_path):
-    def run(columns, schema=None, **options):
+    def run(columns, /, schema=None, **options):
         return sw.plan(write_parquet(tmp_path / "plan.parquet", columns), schema=schema, **options)
 
     return run
@@ -131,6 +131,7 @@ def test_text_that_does_not_sort_as_it_is_meant_is_refused(plan, texts):
         (["2024-10-27T02:30:00+02:00", "2024-10-27T02:10:00+01:00"], {}),
         (["2024-01-01T10:00:00Z", "2024-01-01T10:00:00.5Z"], {}),
         (["009", "010"], {}),
+        (["1f3a77c2", "20b1d9e4"], {}),
         (["Ann", "Bob", "May"], {}),
         (["9/30/2024", "10/1/2024"], {"parse": "%m/%d/%Y", "drop": True}),
         (["10", "9"], {"dtype": "binary"}),
