@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.schemas import arrays
 from shardwright.schemas.inference import infer_columns
+from shardwright.sources import pandas_index
 from shardwright.sources.base import (
     BATCH_BYTES,
     Batch,
@@ -32,34 +33,42 @@ class ArrowFiles(Source):
 
     def describe(self, unit: Unit) -> Description:
         """Reads the whole file, since its footer holds neither row counts nor null counts."""
-        cuts, unsure = [], set()
+        cuts, unsure, filled = [], set(), set()
         with _opened(unit) as reader:
             fields = tuple(f for f in reader.schema if not is_unnamed_index(f.name, self.columns))
             for batch in _batches(reader):
                 batch.validate(full=True)
                 cuts.append((len(batch), batch.nbytes))
                 unsure |= columns_with_nulls(batch)
+                named = zip(batch.schema.names, batch.columns, strict=True)
+                filled |= {name for name, column in named if column.null_count < len(column)}
         rows, nbytes = sum(cut[0] for cut in cuts), sum(cut[1] for cut in cuts)
         # A stream can only be read from its start.
         seekable = isinstance(reader, pa.ipc.RecordBatchFileReader)
         starts = itertools.accumulate(cut[0] for cut in cuts[:-1] if seekable)
-        return Description(
+        found = Description(
             _features(fields),
             rows,
             nbytes,
             cuts if seekable else [(rows, nbytes)],
             frozenset(unsure),
             reader.schema,
-            note=" ".join(map(str, starts)),
+            note=" ".join(map(str, [*starts, rows])),
+            blank=frozenset(unsure - filled),
         )
+        return pandas_index.described(found)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         for unit, start, stop in pieces:
-            starts = [0, *map(int, unit.note.split())]
+            *starts, length = [0, *map(int, unit.note.split())]
             skipped = sum(row <= start for row in starts) - 1
             with _opened(unit) as reader:
                 rows = rows_between(_batches(reader, skipped), starts[skipped], start, stop)
-                yield from as_batches(rows, columns, unit.name, start)
+                ranges = pandas_index.ranges_in(reader.schema, length)
+                for batch in as_batches(rows, columns, unit.name, start):
+                    row = batch.origins[0].first_row
+                    batch.columns = pandas_index.with_ranges(batch.columns, row, ranges, columns)
+                    yield batch
 
 
 def is_unnamed_index(name: str, columns: Sequence[str] | None) -> bool:

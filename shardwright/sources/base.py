@@ -81,6 +81,8 @@ class Description:
     structure: Any = None
     remarks: tuple[str, ...] = ()
     """Sentences for the closing summary."""
+    blank: frozenset[str] = frozenset()
+    """Columns without a single value, whose type the writer may have had to make up."""
 
 
 class Origin(NamedTuple):

@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from shardwright import storage
 from shardwright.schemas.arrays import batch_bytes
-from shardwright.sources import parquet_footers, parquet_int96
+from shardwright.sources import pandas_index, parquet_footers, parquet_int96, row_ceilings
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -51,22 +52,30 @@ class Parquet(Source):
             with _opened(unit, time_unit) if int96 else contextlib.nullcontext(file) as typed:
                 description = parquet_footers.describe(typed, self.columns, int96)
         description.note = time_unit
-        return description
+        return pandas_index.described(description)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         wanted = set(columns)
         for unit, start, stop in pieces:
             with contextlib.ExitStack() as files:
                 file = files.enter_context(_opened(unit, unit.note))
-                if coded := parquet_footers.few_words(file, _groups(file.metadata, start, stop)[0]):
-                    file = files.enter_context(_opened(unit, unit.note, file.metadata, coded))
-                paths = file.reader.column_paths
+                metadata, paths = file.metadata, file.reader.column_paths
+                groups = _groups(metadata, start, stop)[0]
                 leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
+                as_coded = functools.partial(_opened, unit, unit.note, metadata)
+                ceiling = row_ceilings.ceiling_of(file, groups, leaves, as_coded)
+                has_more = not wanted.issubset(path[0] for path in paths)
+                ranges = (
+                    pandas_index.ranges_in(file.schema_arrow, metadata.num_rows) if has_more else {}
+                )
+                if coded := parquet_footers.few_words(file, groups):
+                    file = files.enter_context(as_coded(coded))
                 int96 = parquet_int96.leaves_of(file, columns) if unit.note == "us" else []
                 others = [files.enter_context(_opened(unit, u)) for u in ("ms", "ns") if int96]
                 checker = parquet_int96.Checker([_batches(f, int96, start, stop) for f in others])
-                for rows in _batches(file, leaves, start, stop):
+                for rows in _batches(file, leaves, start, stop, ceiling):
                     problems = checker.problems(rows)
+                    rows = pandas_index.with_ranges(rows, start, ranges, wanted)
                     yield Batch(rows, [Origin(unit.name, start, len(rows))], problems=problems)
                     start += len(rows)
 
@@ -102,7 +111,11 @@ def _groups(metadata: Any, start: int, stop: int) -> tuple[list[int], int]:
 
 
 def _batches(
-    file: pq.ParquetFile, leaves: list[int], start: int = 0, stop: int | None = None
+    file: pq.ParquetFile,
+    leaves: list[int],
+    start: int = 0,
+    stop: int | None = None,
+    ceiling: row_ceilings.Ceiling | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Rows `start` to `stop`, in batches whose size follows the values met so far."""
     metadata = file.metadata
@@ -115,9 +128,12 @@ def _batches(
     group = metadata.row_group(groups[0])
     # A dictionary hides how often a value repeats, but no row is larger than its whole group.
     size = max(1, most_bytes // max(1, group.total_byte_size))
+    ceiling = ceiling or row_ceilings.Ceiling(_MOST_ROWS, 0)
+    size = min(size, ceiling.after(1, 0))
     for batch in file.reader.iter_batches(size, groups, column_indices=leaves, use_threads=False):
         batch = _spelt_out(batch)
-        fitting = most_bytes * len(batch) // max(1, batch.get_total_buffer_size())
+        nbytes = max(1, batch.get_total_buffer_size())
+        fitting = min(most_bytes * len(batch) // nbytes, ceiling.after(len(batch), nbytes))
         file.reader.set_batch_size(max(1, min(fitting, _MOST_ROWS, _GROWTH * len(batch))))
         first, position = position, position + len(batch)
         if position > start:

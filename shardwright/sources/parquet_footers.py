@@ -25,7 +25,7 @@ def describe(file: pq.ParquetFile, columns: Sequence[str] | None, int96: list[in
     arrow, metadata = file.schema_arrow, file.metadata
     owners = [path[0] for path in file.reader.column_paths]
     leaves = [index for index, name in enumerate(owners) if columns is None or name in columns]
-    with_nulls, uncounted, cuts = set(), set(), []
+    with_nulls, uncounted, filled, cuts = set(), set(), set(), []
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         nbytes = 0
         for index in leaves if group.num_rows else ():
@@ -35,6 +35,8 @@ def describe(file: pq.ParquetFile, columns: Sequence[str] | None, int96: list[in
                 uncounted.add(owners[index])
             elif statistics.null_count:
                 with_nulls.add(owners[index])
+            if owners[index] in uncounted or statistics.null_count < chunk.num_values:
+                filled.add(owners[index])
             nbytes += _decoded_size(chunk, statistics)
         cuts.append((group.num_rows, nbytes))
     kept = tuple(
@@ -45,7 +47,9 @@ def describe(file: pq.ParquetFile, columns: Sequence[str] | None, int96: list[in
     times = frozenset(owners[index] for index in int96)
     features, unsure = _features(kept, frozenset(with_nulls), frozenset(uncounted), times)
     rows, nbytes = sum(cut[0] for cut in cuts), sum(cut[1] for cut in cuts)
-    return Description(features, rows, nbytes, cuts, unsure, arrow)
+    # In a nested column, an empty list is counted as a null too.
+    blank = frozenset(n for n in with_nulls - filled if n not in unsure)
+    return Description(features, rows, nbytes, cuts, unsure, arrow, blank=blank)
 
 
 def few_words(file: pq.ParquetFile, groups: list[int]) -> list[int]:

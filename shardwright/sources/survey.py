@@ -1,16 +1,20 @@
 """Merging what many files say into one feature for each name, and listing where they disagree."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from shardwright.errors import count
+from shardwright.errors import SchemaError, count, some
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature, unify
+from shardwright.schemas.features import NULL, Feature, unify
 from shardwright.schemas.schema import schema_line
+from shardwright.schemas.split_names import split_in, without_split
 from shardwright.sources.base import Description
+
+_MOST_COLUMN_SETS = 256
 
 
 @dataclass
@@ -26,6 +30,12 @@ class Variant:
 class Survey:
     variants: dict[str, list[Variant]] = field(default_factory=dict)
     """By feature name. More than one is a conflict."""
+    blanks: dict[str, Feature] = field(default_factory=dict)
+    """The type that the files in which a feature is wholly null state for it."""
+    published: frozenset[str] | None = None
+    """In an incremental run, the features whose type is settled."""
+    column_sets: dict[tuple[str, frozenset[str]], str] = field(default_factory=dict)
+    """A file for each split and set of columns."""
     columns: dict[str, None] = field(default_factory=dict)
     """The names of the source's columns, in order."""
     unsure: set[str] = field(default_factory=set)
@@ -43,11 +53,12 @@ class Survey:
     @classmethod
     def of(cls, described: list[tuple[str, Description]], declared: Declared) -> "Survey":
         survey = cls()
-        alike: dict[int, list[tuple[str, Description]]] = {}
+        alike: dict[object, list[tuple[str, Description]]] = {}
         for name, description in described:
             survey.remarks.update(description.remarks)
             if description.rows:
-                alike.setdefault(id(description.features), []).append((name, description))
+                kind = id(description.features), description.blank, description.splits
+                alike.setdefault(kind, []).append((name, description))
                 survey.unsure |= description.unsure
                 survey.splits |= dict.fromkeys(description.splits)
                 survey._add_form(description.record, description.structure)
@@ -58,11 +69,16 @@ class Survey:
             example, description = units[0]
             survey.columns |= dict.fromkeys(description.features)
             survey._add_types({one.name: one for one in description.arrow or ()})
+            for split in description.splits:
+                survey._add_columns(split, frozenset(description.features), example)
             for column, inferred in description.features.items():
                 for name in declared.specs_for(column):
                     feature = (
                         inferred if isinstance(inferred, str) else declared.apply(name, inferred)
                     )
+                    if column in description.blank and isinstance(feature, Feature):
+                        survey.blanks.setdefault(name, feature)
+                        feature = NULL
                     survey._add_variant(name, Variant(feature, example, len(units)))
         return survey
 
@@ -70,6 +86,9 @@ class Survey:
         for name, variants in other.variants.items():
             for variant in variants:
                 self._add_variant(name, Variant(variant.feature, variant.example, variant.files))
+        self.blanks = other.blanks | self.blanks
+        for (split, columns), example in other.column_sets.items():
+            self._add_columns(split, columns, example)
         self._add_types(other.types)
         self._add_form(other.record, other.structure)
         self.columns |= other.columns
@@ -85,6 +104,11 @@ class Survey:
         first, *others = self.variants[name]
         if others or isinstance(first.feature, str):
             return None
+        if first.feature == NULL and (stated := self.blanks.get(name)):
+            # pandas calls a column of nothing float64, which later files must be free to correct.
+            is_doubtful = getattr(stated, "dtype", None) == "float64"
+            if self.published is None or not (is_doubtful or name in self.published):
+                return stated.with_nulls(0)
         return first.feature.with_nulls(0) if first.files < self.units else first.feature
 
     def conflict(self, name: str) -> str:
@@ -110,6 +134,25 @@ class Survey:
                 known.feature, known.files = both, known.files + new.files
                 return
         variants.append(new)
+
+    def _add_columns(self, split: str, columns: frozenset[str], file: str) -> None:
+        """X_train.csv and y_train.csv hold the same rows, which must not follow one another."""
+        if (split, columns) in self.column_sets:
+            return
+        for (other_split, others), other in self.column_sets.items():
+            names = [name.rpartition("/")[2] for name in (file, other)]
+            series = {re.sub(r"[\W\d_]", "", without_split(name)) for name in names}
+            are_halves = split == other_split and len(series) > 1 and all(map(split_in, names))
+            are_strangers = split != other_split and columns.isdisjoint(others)
+            if columns - others and others - columns and (are_halves or are_strangers):
+                raise SchemaError(
+                    f"{other} has {some(sorted(others - columns))}, where {file} has "
+                    f"{some(sorted(columns - others))}, so they are not parts of one table; "
+                    "nothing was published.\nJoin them or give them the same names, or choose "
+                    "the files, as in train=PATH test=PATH."
+                )
+        if len(self.column_sets) < _MOST_COLUMN_SETS:
+            self.column_sets[split, columns] = file
 
     def _add_form(self, record: str, structure: Any) -> None:
         self.record = record if record == "sequence" else self.record

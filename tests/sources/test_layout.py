@@ -217,3 +217,9 @@ def test_an_added_folder_keeps_the_classes(tmp_path):
     sw.convert(source, "out", incremental=True, verify=False)
     assert sw.schema("out").features["label"].names == ("cat", "dog")
     assert sorted(column("out", "label")) == [0, 1, 1]
+
+
+def test_features_and_labels_in_two_tables_are_not_stacked(tmp_path):
+    tables = {f"{x}_{split}.csv": {x: [1]} for x in "Xy" for split in ("train", "test")}
+    with pytest.raises(sw.SchemaError, match="not parts of one table"):
+        sw.plan(write_tables(tmp_path / "in", tables))

@@ -47,11 +47,13 @@ def begin(run: Run) -> Handover:
 
 def _layout(run: Run, state: State, source: Source) -> Layout:
     options, published = run.options, None
+    state.survey.published = frozenset() if options.incremental else None
     if options.incremental and (manifest := state.manifest):
         units = source_lists.read_sources(run.output, manifest.spans)
         files = {one.path: list(one.span.splits) for one in units}
         published = Published(files, manifest.splits)
         source = dataclasses.replace(source, features=manifest.dataset_schema.features)
+        state.survey.published = frozenset(source.features)
     by_option = bool(options.split or options.split_by)
     return Layout(source, run.sources, options.incremental, published, by_option)
 

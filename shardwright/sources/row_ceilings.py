@@ -1,0 +1,74 @@
+"""How many Parquet rows are safe to decode at once, whatever the rows before them were like."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+_WORST_BYTES = 64 << 20
+_CAREFUL_ROWS = 256
+
+
+class Ceiling(NamedTuple):
+    rows: int
+    usual_bytes: int
+    """What a row's texts and lists take on average, where they are many in all."""
+
+    def after(self, batch_rows: int, batch_bytes: int) -> int:
+        # Rows far lighter than the average mean that heavy ones lie together somewhere.
+        is_light = 2 * batch_bytes < self.usual_bytes * batch_rows
+        return min(self.rows, _CAREFUL_ROWS) if is_light else self.rows
+
+
+def ceiling_of(
+    file: pq.ParquetFile,
+    groups: list[int],
+    leaves: list[int],
+    as_coded: Callable[[list[int]], AbstractContextManager[pq.ParquetFile]],
+) -> Ceiling:
+    """`as_coded` opens the file so that those leaves are read as dictionaries."""
+    schema, metadata = file.schema, file.metadata
+    texts = {leaf for leaf in leaves if schema.column(leaf).physical_type == "BYTE_ARRAY"}
+    varying = [leaf for leaf in leaves if leaf in texts or schema.column(leaf).max_repetition_level]
+    heaviest, usual = 1, 0
+    for index in groups if varying else ():
+        group = metadata.row_group(index)
+        chunks = {leaf: group.column(leaf) for leaf in varying}
+        nbytes = sum(max(one.total_uncompressed_size, one.num_values) for one in chunks.values())
+        row_bytes = nbytes // group.num_rows
+        usual = max(usual, row_bytes if nbytes > _WORST_BYTES else 0)
+        # A dictionary hides how often a value repeats: every row may hold its longest.
+        coded = [
+            leaf
+            for leaf, one in chunks.items()
+            if leaf in texts
+            and one.num_values * one.total_uncompressed_size > _WORST_BYTES // len(groups)
+            and not _is_blank(one)
+            and any("DICTIONARY" in encoding for encoding in one.encodings)
+        ]
+        with as_coded(coded) if coded else nullcontext(file) as probe:
+            for leaf in coded:
+                rows = probe.reader.iter_batches(_CAREFUL_ROWS, [index], [leaf], use_threads=False)
+                lengths = (_longest(one.column(0)) for one in rows)
+                longest = next((length for length in lengths if length is not None), 0)
+                row_bytes += longest * chunks[leaf].num_values // group.num_rows
+        heaviest = max(heaviest, row_bytes)
+    return Ceiling(max(1, _WORST_BYTES // heaviest), usual)
+
+
+def _is_blank(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values
+
+
+def _longest(column: pa.Array) -> int | None:
+    """Of the values in one leaf's dictionary, which comes whole with the first value; else None."""
+    if isinstance(column, pa.ExtensionArray):
+        return _longest(column.storage)
+    if isinstance(column, pa.DictionaryArray):
+        return pc.max(pc.binary_length(column.dictionary)).as_py()
+    if isinstance(column, pa.StructArray):
+        return _longest(column.field(0))
+    return _longest(column.values) if pa.types.is_nested(column.type) else 0
