@@ -10,10 +10,11 @@ _ENDING = r"(?:[ _-]?(?:set|data|images))?"
 _WHOLE = re.compile(
     rf"(?:seg_|(?:split|set|subset)=)?({_WORDS}){_ENDING}(?:20\d\d)?", re.IGNORECASE
 )
-# After a separator, or with a capital as in KDDTrain.
+# After a separator, or as in KDDTrain and xtrain.
 _WITHIN = re.compile(
-    rf"(?:(?<![^\W_])|(?=Train|Test|Valid))(?i:({_WORDS})(?:set|data)?)(?![a-z])(?!(?<=[A-Z])[A-Z])"
+    rf"(?:(?<![^\W_])|(?=Train|Test|Valid)|(?<=\b[xyXY]))(?i:({_WORDS})(?:set|data)?)(?![a-z])(?!(?<=[A-Z])[A-Z])"
 )
+_KEYED = re.compile(r"(?:^|/)split=([^\W_]\w*)/")
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}(?:-\w+)?\.parquet")
 
 
@@ -41,8 +42,8 @@ class Hint(NamedTuple):
     """By a folder that is named for nothing else."""
     word: str | None
     """By a part of its own name, or of a folder's."""
-    shard: str | None
-    """By the Hub's form of name, in which any word is a split."""
+    slot: str | None
+    """By a form in which any word is a split: the Hub's names, and `split=` folders."""
 
 
 def hint_of(name: str) -> Hint:
@@ -53,7 +54,9 @@ def hint_of(name: str) -> Hint:
     shard = hub[1].lower() if hub else None
     if word and shard and shard.startswith(f"{word}_"):
         word = shard
-    return Hint(folder, word or folder_word, word or shard if shard else None)
+    keyed = _KEYED.search(name)
+    slot = (word or shard) if shard else keyed[1].lower() if keyed else None
+    return Hint(folder, word or folder_word, slot)
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -70,8 +73,8 @@ def divide(hints: Collection[Hint]) -> dict[Hint, str | None]:
     if len({hint.folder for hint in hints}) == 1 and len(words - {None}) > 1 and None not in words:
         return {hint: hint.word for hint in hints}
     splits = {hint: hint.folder or hint.word for hint in hints}
-    if any(hint.shard and hint.word for hint in hints):
-        splits = {hint: split or hint.shard for hint, split in splits.items()}
+    if any(hint.slot and splits[hint] for hint in hints):
+        splits = {hint: split or hint.slot for hint, split in splits.items()}
     # A word that every file has, as in blood_test_1.csv, sets none apart.
     is_divided = len(set(splits.values())) > 1 or any(hint.folder for hint in hints)
     return splits if is_divided else {}

@@ -173,7 +173,7 @@ class Source(ABC):
                 ignored[suffix_of(listed.name)] += 1
 
     def is_among_classes(self, unit: Unit) -> bool:
-        """Then the listing goes class by class, and the records are shuffled by default."""
+        """Then the listing is shuffled by default. Only for sources with `one_row_a_unit`."""
         return False
 
     @property

@@ -12,10 +12,11 @@ from typing import IO, Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import SourceError, UsageError, count, some
-from shardwright.schemas.split_names import Hint, divide, hint_of, split_of
+from shardwright.schemas.split_names import Hint, divide, hint_of, split_of, without_split
 from shardwright.sources.base import Listed, Source, Unit
 from shardwright.sources.layout_columns import partitions_of
 from shardwright.sources.listing import split_alias
+from shardwright.sources.python.nesting import LONE_NAME
 
 _TABLES = ("parquet", "csv", "arrow")
 _DIVIDED_BY_NAME = (*_TABLES, "tfrecord")
@@ -103,9 +104,13 @@ class Layout:
                         "Give each file to one split, or divide its rows with --split."
                     )
             names = list(dict.fromkeys(splits.values()))
+            # train=a.npy test=b.npy is one feature, which the files cannot name.
+            bases = {without_split(storage.basename(path)) for path in splits}
+            is_one = len(splits) == len(names) and len(bases) > 1
+            alias = LONE_NAME if is_one and all(p.endswith(".npy") for p in splits) else None
             splits.clear()
             for name in names:
-                own = (one._replace(alias=None) for one in spool if one.alias == name)
+                own = (one._replace(alias=alias) for one in spool if one.alias == name)
                 units = self._select(own, split_of(name) or "")
                 if not (first := list(itertools.islice(units, 1))):
                     raise SourceError(
@@ -181,7 +186,7 @@ class Layout:
         paths = [path for paths in examples.values() for path in paths]
         stems = (storage.basename(path).partition(".")[0].rstrip("0123456789-_") for path in paths)
         more_will_come = self.incremental and all(map(split_of, stems))
-        is_hub = all(hint.shard for hint in examples) and paths[0] not in self.arguments
+        is_hub = all(hint.slot for hint in examples) and paths[0] not in self.arguments
         return split if more_will_come or is_hub or all(hint.folder for hint in examples) else ""
 
     def _account_for_strays(
@@ -199,7 +204,7 @@ class Layout:
         inside = [examples[hint][0][start:] for hint in counts if splits[hint]]
         is_complete = len(named) > 1 and any(split.startswith(_TRAIN) for split in named)
         is_few = strays <= max(_MOST_STRAYS, counts.total() - strays)
-        if inside and is_complete and is_few and set(paths).isdisjoint(self.arguments):
+        if inside and is_complete and is_few and len(self.arguments) == 1:
             self.notes.append(
                 f"Left out {count(strays, 'file')} in no split: {listed}. "
                 "To use one, name every source's split, as in train=PATH test=PATH."

@@ -58,6 +58,8 @@ def converted(source, name="id", **options):
         {"train/test_scores.csv": "train", "val/0.csv": "val"},
         {"train.parquet/part-0.parquet": "train", "test.parquet/part-0.parquet": "test"},
         {"split=train/0.csv": "train", "split=test/0.csv": "test"},
+        {"split=train/0.csv": "train", "split=calib/0.csv": "calib"},
+        {"xtrain.npy": "train", "ytest.npy": "test"},
         {"dev/train.csv": "train", "dev/test.csv": "test"},
         {
             "data/train-00000-of-00002.parquet": "train",
@@ -149,6 +151,9 @@ def test_arrays_named_for_their_splits(tmp_path):
         assert converted(source, "y", overwrite=True) == {"train": [0, 1], "test": [2, 3]}
         assert set(sw.schema("out").features) == {"x", "y"}
     assert sw.convert("mnist.npz", "out", incremental=True).span is None
+    write_arrays(tmp_path, {"a": [1], "b": [2]})
+    both = converted(["train=a.npy", "test=b.npy"], "value", overwrite=True)
+    assert both == {"train": [1], "test": [2]}
     assert set(sw.plan(["key=in/x_test.npy", "val=in/y_test.npy"]).schema.features) == {
         "key",
         "val",
@@ -160,7 +165,7 @@ def test_arrays_in_class_folders_keep_their_labels(tmp_path, names):
     folders = ("train/cat", "train/dog", "test/dog")
     arrays = {f"{f}/{name}": n for n, (f, name) in enumerate(zip(folders, names, strict=True))}
     source = write_arrays(tmp_path / "in", arrays)
-    assert converted(source, "label", shuffle=False) == {"train": ["cat", "dog"], "test": ["dog"]}
+    assert converted(source, "label") == {"train": ["cat", "dog"], "test": ["dog"]}
     assert column("out", "value") == [0, 1]
 
 
@@ -173,6 +178,7 @@ def write_images(tmp_path, *names):
     [
         ("images/a.jpg", "masks/a.png"),
         ("train/img/a.jpg", "train/mask/a.png", "val/img/b.jpg", "val/mask/b.png"),
+        ("images/a.jpg", "depth/a.png"),
         ("cars/a.jpg", "car_masks/a_mask.png"),
         ("case1/images/a.jpg", "case1/masks/x.png", "case2/images/b.jpg", "case2/masks/y.png"),
         ("images/train/a.jpg", "labels/train/a.txt"),
@@ -194,6 +200,8 @@ def test_masks_and_boxes_are_not_classes(tmp_path, names):
         ("in", ["batch1/cat", "batch2/cat", "batch2/dog"], ("cat", "dog")),
         ("in", ["batch1/train/cat", "batch2/test/dog"], ("cat", "dog")),
         ("in", ["cat/2019", "cat/2020", "dog/2019", "dog/2020"], ("cat", "dog")),
+        ("in", ["pets_train/cat", "pets_train/dog", "pets_test/cat"], ("cat", "dog")),
+        (["in/north", "in/south"], ["north/cat", "south/cat"], ("cat",)),
         (["in/jan", "in/feb"], ["jan/cat", "feb/dog"], ("cat", "dog")),
         (["in/cat", "in/dog"], ["cat", "dog"], ("cat", "dog")),
         (["train=in/a", "test=in/b"], ["a/cat", "a/dog", "b"], ("cat", "dog")),
@@ -212,8 +220,8 @@ def test_two_levels_that_may_both_be_the_classes(tmp_path):
 
 
 def test_an_added_folder_keeps_the_classes(tmp_path):
-    sw.convert(write_images(tmp_path, "jan/cat/1.jpg", "jan/dog/1.jpg"), "out", verify=False)
-    source = write_images(tmp_path, "feb/dog/2.jpg")
+    sw.convert(write_images(tmp_path, "north/cat/1.jpg", "north/dog/1.jpg"), "out", verify=False)
+    source = write_images(tmp_path, "south/dog/2.jpg")
     sw.convert(source, "out", incremental=True, verify=False)
     assert sw.schema("out").features["label"].names == ("cat", "dog")
     assert sorted(column("out", "label")) == [0, 1, 1]

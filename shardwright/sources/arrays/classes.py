@@ -38,8 +38,15 @@ def labels_of(files: Iterable[Listed], known: Collection[str], adds: bool) -> di
     labels = {folder: place.label for folder, place in places.items()}
     found = set(filter(None, labels.values()))
     if not outermost and found.isdisjoint(known):
+        are_roles = len(found) > 1 and all(map(_ROLES.fullmatch, found))
+        firsts = {stem_of(sample[0].name) for sample in samples.values()}
+        if are_roles and len(firsts) == 1 and not adds:
+            raise SourceError(
+                f"the folders {some(sorted(found))} seem to hold features of the same records; "
+                f"nothing was published.\n{_PAIR}"
+            )
         is_lone = len(found) < 2 and not (split and found and not any(map(split_in, found)))
-        if is_lone or all(map(is_delivery, found)) or all(map(_ROLES.fullmatch, found)):
+        if is_lone or all(map(is_delivery, found)) or are_roles:
             return {}
     if strays := [samples[folder][0].name for folder, place in places.items() if place.stray]:
         raise SourceError(

@@ -52,9 +52,6 @@ class Arrays(Source):
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         return layouts.units_in(self.own_files(files, ignored), self)
 
-    def is_among_classes(self, unit: Unit) -> bool:
-        return bool(Note.of(unit).label)
-
     def describe(self, unit: Unit) -> Description:
         note = Note.of(unit)
         is_record = note.is_record

@@ -8,13 +8,15 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from shardwright.errors import SourceError, some
+from shardwright.schemas.split_names import split_in, without_split
 from shardwright.schemas.split_names import split_of as split_of
 from shardwright.sources.images.folder_pairs import IMAGES
 
 SPLIT_NAMES = r"train(?:ing)?|val(?:id(?:ation|ate)?)?|test(?:ing)?|dev|eval(?:uation)?"
 _DELIVERY = re.compile(
     r"(batch|part|shard|chunk|day|week|month|upload|export|drop|run|fold|v)[ _-]?\d[-\d_]*"
-    r"|(\w+=)?(19|20)\d\d(-?\d\d){0,2}",
+    r"|(\w+=)?(19|20)\d\d(-?\d\d){0,2}"
+    r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
     re.IGNORECASE,
 )
 
@@ -54,6 +56,7 @@ def places_of(
     """
     paths = {folder: folder.split("/") if folder else [] for folder in folders}
     paths = _unwrapped(_below_tops(paths, tops or {}, classes))
+    paths = _with_plain_splits(paths)
     level = next((level for level in (0, 1) if _are_splits(paths.values(), level)), None)
     splits = dict.fromkeys(paths, "")
     if level is not None:
@@ -108,6 +111,14 @@ def _unwrapped(paths: Paths) -> Paths:
             break
         paths = {folder: path[1:] for folder, path in paths.items()}
     return paths
+
+
+def _with_plain_splits(paths: Paths) -> Paths:
+    """`mnist_train` beside `mnist_test`, but not `test_tube` beside `train_station`."""
+    firsts = {path[0] for path in paths.values() if path}
+    if len(firsts) < 2 or not all(map(split_in, firsts)) or len({*map(without_split, firsts)}) > 1:
+        return paths
+    return {f: [split_in(p[0]) or "", *p[1:]] if p else p for f, p in paths.items()}
 
 
 def _without_fillers(paths: Paths, splits: dict[str, str], classes: Collection[str]) -> Paths:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from shardwright.errors import SourceError
+from shardwright.schemas.split_names import split_of
 
 IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit|inputs?", re.IGNORECASE)
 _TARGETS = re.compile(
@@ -33,7 +34,12 @@ def refuse_masks(folders: Collection[str], files: Callable[[], Iterable[str]], r
     elif targets:
         partner = _partner(targets, files)
     else:
-        return
+        # Such as depth/ beside images/.
+        paths = [folder.split("/") for folder in folders] if images else []
+        beside = parents(images)
+        targets = {p[i] for p in paths for i in range(len(p)) if "/".join(p[:i]) in beside}
+        targets = {name for name in targets - images if not split_of(name)}
+        partner = _partner(targets, files) if targets else None
     if partner is not None:
         raise SourceError(
             f"{min(targets)}/ seems to hold the masks or labels of {partner or '.'}/, so these are "
