@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwright import storage
-from shardwright.errors import OutputError, UsageError
+from shardwright.errors import OutputError, UsageError, naming_true_cause
 from shardwright.reading.foreign.finding import Paths
 from shardwright.reading.foreign.opening import SampleMisledError
 from shardwright.reading.source_types import DictionaryFullError, with_one_dictionary
@@ -30,6 +30,7 @@ class Exported(Document):
     """The records of each."""
 
 
+@naming_true_cause()
 def export(
     path: Paths,
     output: str | os.PathLike[str],

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardwright import storage
-from shardwright.errors import OutputError
+from shardwright.errors import OutputError, count
 from shardwright.pipelines.run import RUN_PREFIX, STAGING, Run
 from shardwright.schemas.manifest import (
     MANIFEST,
@@ -36,11 +36,13 @@ def read_base(run: Run) -> bytes | None:
             raise OutputError(f"the output {run.output} is a file. Choose a folder.")
         return None
     base = storage.read_bytes(storage.join(run.output, MANIFEST))
-    parse_manifest(base, run.output)
+    spans = parse_manifest(base, run.output).spans
     if not (run.options.overwrite or run.options.incremental):
+        records = sum(split.records for span in spans for split in span.splits.values())
         raise OutputError(
             f"{run.output} already holds a data set.\n"
-            "Replace it with --overwrite, add to it with --incremental, or choose another output."
+            f"Replace its {count(records, 'record')} with --overwrite, add to it with "
+            "--incremental, or choose another output."
         )
     return base
 

@@ -115,3 +115,9 @@ def test_a_second_attempt_finishes_moving_a_span(tmp_path):
 
     found = {path.name: path.read_text() for path in (tmp_path / "final").iterdir()}
     assert found == moved | {"b": "shard"}
+
+
+def test_the_advice_to_overwrite_counts_what_would_go(source, out):
+    sw.convert(source, out, verify=False)
+    with pytest.raises(sw.OutputError, match="Replace its 3 records with --overwrite"):
+        sw.convert(source, out)
