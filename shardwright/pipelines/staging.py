@@ -41,8 +41,8 @@ def read_base(run: Run) -> bytes | None:
         records = sum(split.records for span in spans for split in span.splits.values())
         raise OutputError(
             f"{run.output} already holds a data set.\n"
-            f"Replace its {count(records, 'record')} with --overwrite, add to it with "
-            "--incremental, or choose another output."
+            f"Replace it with --overwrite, which deletes its {count(records, 'record')}, add to "
+            "it with --incremental, or choose another output."
         )
     return base
 

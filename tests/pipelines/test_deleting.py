@@ -119,5 +119,5 @@ def test_a_second_attempt_finishes_moving_a_span(tmp_path):
 
 def test_the_advice_to_overwrite_counts_what_would_go(source, out):
     sw.convert(source, out, verify=False)
-    with pytest.raises(sw.OutputError, match="Replace its 3 records with --overwrite"):
+    with pytest.raises(sw.OutputError, match="--overwrite, which deletes its 3 records"):
         sw.convert(source, out)
