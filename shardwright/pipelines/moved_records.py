@@ -24,9 +24,10 @@ def refuse_moves(dealing: Dealing, old: dict[str, list[str]], new: dict[str, lis
     all_before, all_after = (np.concatenate([*one.values()]) for one in (before, after))
     found = _in_common(all_before, all_after)
     moved = found - sum(_in_common(before[split], after.get(split, _NONE)) for split in before)
-    # A few records that equal those of a dropped file are chance. Most of them are that file.
+    # A new file may match some records of a dropped one by chance, if records repeat at all.
     echoes = max(0, found - (len(all_before) - dealing.dropped_rows))
-    if echoes and (2 * echoes <= dealing.dropped_rows or _repeats_itself(all_before)):
+    repeats = len(all_before) - len(np.unique(all_before)) if echoes else 0
+    if echoes <= 4 * (1 + repeats) * max(1, dealing.added_rows / max(1, len(all_before))):
         moved = max(0, moved - echoes)
     edited = (
         min(len(all_before) - dealing.dropped_rows, len(all_after) - dealing.added_rows) - found
@@ -50,10 +51,6 @@ def _hashes(paths: list[str]) -> Array:
     blocks = (block.records for path in paths for block in frames.read_blocks(path))
     hashed = (np.fromiter(map(xxhash.xxh3_64_intdigest, one), np.uint64) for one in blocks)
     return np.concatenate([_NONE, *hashed])
-
-
-def _repeats_itself(hashes: Array) -> bool:
-    return len(np.unique(hashes)) < 0.9 * len(hashes)
 
 
 def _in_common(first: Array, second: Array) -> int:

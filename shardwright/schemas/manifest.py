@@ -1,6 +1,7 @@
 """The files that define a data set: the manifest, and each span's list of shards."""
 
 import base64
+import functools
 import json
 import os
 import re
@@ -10,8 +11,9 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from shardwright import storage
-from shardwright.errors import OutputError, UsageError, suggest
-from shardwright.schemas import documents
+from shardwright.errors import OutputError, SchemaError, UsageError, suggest
+from shardwright.schemas import documents, dtypes
+from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 
 FORMAT_VERSION = 1
@@ -19,6 +21,16 @@ MANIFEST = "manifest.json"
 SHARD_LIST = "shards.json"
 SPAN_NAME = r"span-(\d{5,})-([0-9a-f]{12})"
 SPLIT_NAME = r"\w+"
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OSError,
+    pa.ArrowException,
+    SchemaError,
+)
 
 Compression = Literal["gzip"] | None
 
@@ -147,6 +159,7 @@ def shard_name(split: str, index: int, shards: int, compression: Compression) ->
     return f"{split}-{index:05d}-of-{shards:05d}.tfrecord" + (".gz" if compression else "")
 
 
+@functools.lru_cache(maxsize=2)
 def parse_manifest(data: bytes, folder: str) -> Manifest:
     path = storage.join(folder, MANIFEST)
     try:
@@ -163,8 +176,15 @@ def parse_manifest(data: bytes, folder: str) -> Manifest:
             re.fullmatch(SPLIT_NAME, name) for name in manifest.splits
         ):
             raise ValueError("a span or split has an invalid name")
+        # Read here, so that no later step meets the damage.
+        leaves(manifest.dataset_schema)
+        manifest.source_fields()
+        for name in manifest.key_types.values():
+            dtypes.parse(name)
+        if not manifest.splits:
+            raise ValueError("it lists no records")
         return manifest
-    except (ValueError, KeyError, TypeError) as error:
+    except _DAMAGE as error:
         reason = documents.explain(error) if isinstance(error, ValidationError) else repr(error)
         raise OutputError(
             f"{path} is damaged, or is not a Shardwright manifest ({reason}).\n"
