@@ -67,7 +67,7 @@ class _Row(NamedTuple):
 def sniff(file: pa.NativeFile, settings: Settings, quoting: str) -> Head | None:
     """None for a blank file. Raises ValueError if the header cannot be told."""
     head = file.read_at(min(_SAMPLE_BYTES, file.size()), 0)
-    if b"\0" in head[:100]:
+    if b"\0" in head[:100].partition(b"\n")[0]:
         raise UnicodeError
     if len(head) < file.size():
         head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
@@ -222,7 +222,7 @@ def _refuse_doubt(
             "If it holds values, add a header, or name the columns with --header A,B. If it holds "
             f"names, add --header {FIRST_ROW}"
         )
-    if title:
+    if title and not title[0].startswith("#"):
         raise ValueError(
             f"its first line ({settings.show(title)}) may be a title above "
             f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "

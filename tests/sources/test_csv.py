@@ -43,6 +43,7 @@ SAVED = {
     "old Mac": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n  \n"),
     "title": "Results by name\n\n" + CLEAN,
+    "comment": "# Exported today\n" + CLEAN,
     "title in cells": "Results,,\n,,\n" + CLEAN,
     "padded": 'name , count, share\n007 , 1, 0.5\n"a, b",  , 1.25\nNA , 3, 2\n',
     "cased": CLEAN.replace("count", "COUNT"),
