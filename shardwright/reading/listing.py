@@ -26,6 +26,8 @@ _NO_DATA = re.compile(
     re.DOTALL,
 )
 _TABLE = re.compile(r"(?i)\.(parq|pq|csv|tsv|arrow|feather|ipc|tfr|rec)[^/]*$|/[^./]*$")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_COPY = "a compressed copy of a file that is read"
 _CHUNK = 4096
 _MEMORY_BYTES = 16 << 20
 _NAMED = 5
@@ -155,6 +157,8 @@ class Files:
         return self._rules[root, holds_named]
 
     def _why_unwanted(self, path: str, rules: list[Rule]) -> str | None:
+        if _decompressed(path) in self._named:
+            return _COPY
         names = (path + "/").removeprefix(self.shared).split("/")[:-1]
         reasons = (_why_not(name, rules, name.startswith(".")) for name in names)
         return next(filter(None, reasons), None)
@@ -168,7 +172,8 @@ class Files:
         if self._output == (storage.parent(real) if is_span(storage.basename(real)) else real):
             return self._leave_out(folder, "the output of this run")
         found = _entries(folder)
-        rules = place.rules + rules_in(folder.rstrip("/") or "/", {name for name, _ in found})
+        names = {name for name, _ in found if name}
+        rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
         takes_all = () in place.wanted
         for name, entry in found:
             wanted = place.wanted if takes_all else _after(place.wanted, name)
@@ -176,7 +181,12 @@ class Files:
             if not (wanted if is_folder else () in wanted):
                 continue
             is_asked_for = not takes_all and any(way[0] == name for way in place.wanted)
-            if (reason := _why_not(name, rules, is_asked_for)) is not None:
+            reason = _why_not(name, rules, is_asked_for)
+            if (plain := _decompressed(name)) in names and (
+                takes_all or () in _after(place.wanted, plain)
+            ):
+                reason = reason or _COPY
+            if reason is not None:
                 self._leave_out(storage.join(folder, name) + "/" * is_folder, reason)
                 continue
             is_local = isinstance(entry, os.DirEntry)
@@ -251,6 +261,10 @@ def _why_not(name: str, rules: list[Rule], is_asked_for: bool) -> str | None:
         if rule.is_stale(name):
             return rule.reason
     return None
+
+
+def _decompressed(name: str) -> str:
+    return name.rpartition(".")[0] if name.endswith(_COMPRESSED) else ""
 
 
 def _ways(patterns: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:

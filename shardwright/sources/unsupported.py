@@ -48,7 +48,9 @@ def refusal(kinds: dict[str, Kind]) -> SourceError:
     first = max(kinds.values(), key=lambda kind: kind.files).sample[0]
     with reading(first.name, "a file"), storage.open_input(first.file.path) as stream:
         head = stream.read(4096).lstrip()
-    if head.startswith((b"{", b"[", b"<")):
+    if first.name.lower().endswith((".md", ".rst", ".html", ".pdf", ".py", ".yaml", ".yml")):
+        advice = "They hold no data. Check the path."
+    elif head.startswith((b"{", b"[", b"<")):
         advice = f"Of JSON and XML, only COCO and Pascal VOC are supported. {_AS_PARQUET}"
     elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         advice = "If these are Arrow files, name them, and add --format arrow."

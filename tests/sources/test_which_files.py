@@ -1,5 +1,6 @@
 """No stale or doubled rows, and no silent choice between two kinds of data."""
 
+import gzip
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 import shardwright as sw
+from shardwright import storage
 from tests.support import write_parquet
 
 
@@ -149,6 +151,26 @@ def test_a_file_with_several_names_is_read_once_under_its_own(tmp_path, shard):
         assert rows(source) == 3
     assert sw.files(tmp_path / "latest") == [str(tmp_path / "latest/a.tfrecord")]
     assert "latest/a.tfrecord" in " ".join(sw.plan(tmp_path).notes)
+
+
+def test_a_compressed_copy_is_read_only_without_its_original(tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(
+        gzip.compress(write(tmp_path / "a.csv", "a\n1\n").read_bytes())
+    )
+
+    for source in [tmp_path, tmp_path / "*.gz", sorted(tmp_path.iterdir())]:
+        assert rows(source) == 1
+
+
+def test_a_partition_of_a_table_in_a_store_is_refused(tmp_path, store):
+    table = ids(tmp_path / "a.parquet", 1).read_bytes()
+    for name in ("t/day=1/a.parquet", "t/day=1/beam-temp-1/a.parquet"):
+        storage.write_bytes(f"{store}/{name}", table)
+    assert rows(f"{store}/t/day=*") == 1
+    storage.write_bytes(f"{store}/t/_delta_log/0.json", b"{}")
+
+    with pytest.raises(sw.SourceError, match="is a Delta table"):
+        sw.plan(f"{store}/t/day=1")
 
 
 def test_a_link_that_gives_other_records_is_kept(tmp_path):
