@@ -4,6 +4,7 @@ A layout describes the records. It has a leaf for each tensor, and a structure t
 """
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ def read(
             lambda: records_of(path),
         )
 
-    names = tf.constant(paths, tf.string)
+    names = tf.constant([os.fsencode(path) for path in paths], tf.string)
     if seed is None:
         records = tf.data.Dataset.from_tensor_slices(names).flat_map(_as_written(records_of))
         return records.shard(*share) if share else records

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -73,7 +74,9 @@ class Verifier:
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // record_bytes))
         try:
             with storage.local_copy(path) as local, tf.device("CPU"):
-                stored = tf.data.TFRecordDataset(local, self._compression, buffer_size=1 << 20)
+                stored = tf.data.TFRecordDataset(
+                    os.fsencode(local), self._compression, buffer_size=1 << 20
+                )
                 for serialized in stored.batch(batch_size).prefetch(2).with_options(self._options):
                     size = len(serialized)
                     parsed = zip(self._parse(serialized), self._leaves, strict=True)

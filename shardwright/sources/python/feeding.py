@@ -32,7 +32,7 @@ def feed(
         source, batched = _from_tf_dataset(source, batched, limit)
     items = _items(source, spooler)
     for first in itertools.islice(items, 1):
-        if isinstance(first, os.PathLike) and not spooler.images:
+        if isinstance(first, os.PathLike) and not spooler.has_images:
             raise UsageError(
                 f"the source yields paths, such as {first}. To read those files, give a list."
             )

@@ -16,7 +16,7 @@ from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
 from shardwright.sources.python import forms, tables
-from shardwright.sources.python.columns import Column, from_values, to_arrow
+from shardwright.sources.python.columns import Column, to_arrow
 from shardwright.sources.python.nesting import Nesting
 from shardwright.sources.python.snapshots import Snapshots
 from shardwright.sources.python.spool import Held, Segment, Spool, SpoolFile, as_batch
@@ -46,12 +46,9 @@ class Spooler:
         self._open = contextlib.ExitStack()
         self._writer: _Writer | None = None
         self._held: Held | None = None
-        self.images = {
-            declared.column_of(name): storage.absolute(spec.get("folder") or ".")
-            for name, spec in declared.features.items()
-            if spec.get("type") in ("image", "mask")
-        }
-        """The folder where each image column's relative paths start."""
+        self.has_images = any(
+            spec.get("type") in ("image", "mask") for spec in declared.features.values()
+        )
 
     @property
     def rows(self) -> int:
@@ -76,7 +73,10 @@ class Spooler:
             nest = tables.as_nest(batch)
             self.nesting = self.nesting or Nesting(nest, self._declared, True, self._whole)
             columns = self._wanted(self.nesting.split_batch(nest))
-            columns = {name: _as_column(name, column) for name, column in columns.items()}
+            columns = {
+                name: tables.settle_nan(_as_column(name, column), self._awaits_nulls(name))
+                for name, column in columns.items()
+            }
             rows = _common_length(columns)
             sizes = {name: tables.row_bytes(one) for name, one in columns.items() if rows}
         rows = rows if most is None else min(rows, most)
@@ -135,17 +135,23 @@ class Spooler:
         # Dictionaries and views would be written whole with every slice.
         batch = as_batch({name: arrays.plain(one) for name, one in storable.items()}, len(batch))
         unchanged = (n for n in storable if not tables.holds_objects(columns[n]))
-        self._store(batch, storable | {n: columns[n] for n in unchanged if n not in self.images})
+        self._store(batch, storable | {n: columns[n] for n in unchanged})
 
     def _converted(self, name: str, column: Column) -> pa.Array:
         try:
-            array = to_arrow(column)
+            return to_arrow(column)
         except MisfitError as error:
             error.name = name
             raise
         except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
             raise MisfitError(str(error), name=name) from None
-        return _with_absolute_paths(array, self.images[name]) if name in self.images else array
+
+    def _awaits_nulls(self, column: str) -> bool:
+        """Whether the schema gives it a default, or a type in which NaN cannot be a value."""
+        return any(
+            spec.get("default") is not None or spec.get("type") == "label" or "names" in spec
+            for spec in self._declared.specs_for(column).values()
+        )
 
     def _wanted(self, columns: dict[str, Column]) -> dict[str, Column]:
         """Features that the job leaves out need not be storable."""
@@ -236,18 +242,3 @@ def _common_length(columns: dict[str, Column]) -> int:
             "The first axis counts records. Choose arrays of one length with `columns`.",
         )
     return max(lengths.values(), default=0)
-
-
-def _with_absolute_paths(array: pa.Array, folder: str) -> pa.Array:
-    """Images' paths, which a worker would otherwise look for beside the spool."""
-
-    def absolute(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(absolute, value))
-        return value and storage.absolute(value, folder)
-
-    arrow = arrays.plain(array[:0]).type
-    while hasattr(arrow, "value_type"):
-        arrow = arrow.value_type
-    is_text = arrow in (pa.string(), pa.large_string())
-    return from_values(absolute(array.to_pylist())) if is_text else array

@@ -13,6 +13,18 @@ from shardwright.sources.python.widening import MisfitError
 _SAMPLE_VALUES = 16
 
 
+class _PandasFloats(np.ndarray):
+    """In pandas, NaN is both a number and the mark of a missing value."""
+
+
+def settle_nan(column: Any, is_null: bool) -> Any:
+    """The column, with pandas' NaN as a null or as a value."""
+    if not isinstance(column, _PandasFloats):
+        return column
+    values = np.asarray(column)
+    return pa.array(values, mask=np.isnan(values)) if is_null else values
+
+
 def is_table(value: Any) -> bool:
     return isinstance(value, pa.Table | pa.RecordBatch) or _is_pandas(value, "DataFrame")
 
@@ -87,11 +99,13 @@ def _by_name(named: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _from_series(name: Any, series: Any) -> Any:
-    """A float's NaN stays a value, where Arrow's own conversion would make it a null."""
+    """Keeps a float's NaN for `settle_nan`, where Arrow's own conversion would make it a null."""
     if not isinstance(series.dtype, np.dtype):
         try:
             return pa.array(series)
         except (pa.ArrowException, TypeError) as error:
             raise MisfitError(str(error), "Give the column a plain dtype.", str(name)) from None
     values = series.to_numpy()
+    if values.dtype.kind == "f":
+        return values.view(_PandasFloats)
     return np.where(series.isna(), None, values) if values.dtype.hasobject else values
