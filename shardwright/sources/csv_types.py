@@ -15,6 +15,8 @@ NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
 DECIMAL_COMMA = "comma"
 THOUSANDS = "thousands"
 """Text such as 1.200 between semicolons, which may be a fraction or a whole number."""
+_GAPS = "gaps"
+"""Nothing but null words, so that other files tell whether they are text."""
 _TEXT = ("string", "binary")
 # Whole numbers have no leading zero.
 _REAL = r"-?((0|[1-9]\d*)(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?"
@@ -66,16 +68,19 @@ class Guess:
 
     @property
     def kind(self) -> str:
+        if not self.has_values:
+            return _GAPS
         kind = next((kind for kind in _PATTERNS if kind in self.kinds), "string")
         if kind in ("float64", DECIMAL_COMMA) and not (self.has_fractions and self.has_digits):
             return THOUSANDS if self.has_digits else "string"
-        return kind if self.has_values else "string"
+        return kind
 
     def feature(self, declared: Sequence[str]) -> Feature:
         """`declared` are the dtypes that the schema gives the column."""
         if not self.has_values and not self.has_null_words:
             return NULL
-        dtype = {DECIMAL_COMMA: "float64", THOUSANDS: "string"}.get(self.kind, self.kind)
+        dtypes = {DECIMAL_COMMA: "float64", THOUSANDS: "string", _GAPS: "string"}
+        dtype = dtypes.get(self.kind, self.kind)
         is_text = any(one in _TEXT for one in declared or [dtype])
         nullable = (0,) * (self.has_nulls or (self.has_null_words and not is_text))
         only_null_words = not self.has_values and not declared
@@ -144,7 +149,7 @@ def typed(column: pa.Array, kind: str, is_tidy: bool, features: Sequence[Feature
     labels = [one for one in features if isinstance(one, Label)]
     if wanted.intersection(_TEXT) or (len(features) > len(labels) and not wanted):
         return column
-    if not wanted and (kind in ("string", THOUSANDS) or _has_null_word(labels)):
+    if not wanted and (kind in ("string", THOUSANDS) or _are_words(labels, kind)):
         return column
     if not is_tidy:
         column = pc.ascii_trim_whitespace(column)
@@ -163,9 +168,12 @@ def doubtful_wholes(column: pa.Array, kind: str, features: Sequence[Feature]) ->
     return list(np.flatnonzero(numerals.matches(column, r"\s*-?\d+\.000\s*")).tolist())
 
 
-def _has_null_word(labels: list[Label]) -> bool:
-    names = [name for label in labels for name in label.names or ()]
-    return bool(names) and bool(_null_words(arrays.from_texts(names)).any())
+def _are_words(labels: list[Label], kind: str) -> bool:
+    """Whether the labels' names show that NA is text here."""
+    if not (names := [name for label in labels for name in label.names or ()]):
+        return False
+    texts = arrays.from_texts(names)
+    return bool(_null_words(texts).any()) or (kind == _GAPS and not _all(texts, numerals.REAL))
 
 
 def _null_words(cells: pa.Array) -> arrays.Mask:

@@ -260,6 +260,13 @@ def test_null_words_are_null_among_numbers_and_text_among_text(read, word):
     assert read(f"n\n{word}\n", "n\n1\n") == {"n": [None, 1]}
 
 
+def test_a_file_without_labels_adds_no_class_to_numbered_ones(tmp_path):
+    (tmp_path / "a.csv").write_text("id,y\n1,4\n2,NA\n3,5\n")
+    (tmp_path / "b.csv").write_text("id,y\n4,NA\n")
+    label = sw.plan(tmp_path, schema={"features": {"y": {"type": "label"}}}).schema.features["y"]
+    assert (list(label.names), label.nullable) == (["4", "5"], (0,))
+
+
 def test_null_names_the_gaps_of_every_column(read):
     assert read("n,t\n-,a\n2,NA\n", null=("-", "NA")) == {"n": [None, 2], "t": ["a", None]}
     assert read("n,t\n,\n2,a\n", null=("",)) == {"n": [None, 2], "t": [None, "a"]}
