@@ -1,17 +1,15 @@
 """Which of a run's features are pictures, what the options ask of them, and what they weigh."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-from pydantic import ValidationError
 
 from shardwright.errors import UsageError, some
+from shardwright.pipelines.image_options import redeclared, spec_at, with_options
 from shardwright.pipelines.options import flag
 from shardwright.pipelines.run import Run
-from shardwright.schemas import documents
-from shardwright.schemas.features import Feature, Image, Mask, Spec
+from shardwright.schemas.features import Feature, Image, Mask
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Piece, Source
+from shardwright.sources.detection import orientation
 from shardwright.sources.detection.base import Detection, for_detection
 from shardwright.sources.images import weights
 from shardwright.sources.images.columns import Path, images_in, with_images
@@ -21,7 +19,6 @@ from shardwright.sources.tasks import Extent
 
 _SAMPLE_ROWS = 64
 _SAMPLE_UNITS = 16
-_NOT_FOR_MASKS = ("channels", "fill", "transparency")
 
 
 def sample_of(extents: Iterable[Extent]) -> list[Piece]:
@@ -46,15 +43,27 @@ def with_pictures(
     known = published.features if published else {}
 
     def decided(path: Path) -> bool | None:
-        spec = _spec_at(run, path)
+        spec = spec_at(run, path)
         is_text = spec.get("dtype") in ("string", "binary") or "fields" in spec
         if path[0] in run.group_by or is_text or spec.get("type", "struct") != "struct":
             return False
         before = _feature_at(known, path)
         return None if before is None else isinstance(before, Image)
 
+    def kind_of(path: Path) -> type[Image] | None:
+        if isinstance(source, Detection):
+            return Image
+        if stated := spec_at(run, path).get("type"):
+            return Mask if stated == Mask.type else Image
+        before = _feature_at(known, path)
+        return type(before) if isinstance(before, Image) else None
+
+    options = run.options
     is_eager = bool(settings) and not any(images_in(features))
-    recogniser = Recogniser(source, sample, decided, is_eager, run.options.image_folder)
+    blends = bool(options.resize or (options.rotate or 0) % 90 or options.image_format == "jpeg")
+    recogniser = Recogniser(
+        source, sample, decided, is_eager, options.image_folder, kind_of, blends
+    )
     features = recogniser.recognise(features)
     if settings and not any(images_in(features)):
         raise UsageError(
@@ -62,10 +71,16 @@ def with_pictures(
             + "".join(f"{note}\n" for note in recogniser.notes)
             + "Declare one in the schema as `{type: image}`, or leave the option out."
         )
-    features = with_images(features, lambda path, image: _with_options(run, path, image))
+    features, notes = with_options(run, features)
     if isinstance(source, Detection):
         for_detection(features)
-    return features, recogniser.notes
+        features = with_images(features, lambda _, image: image.but(box_evidence={}))
+    elif options.image_folder is not None and not recogniser.has_relative_paths(features):
+        raise UsageError(
+            "--image-folder would do nothing, since it says where a table's relative paths start, "
+            "and this source has none.\nLeave it out."
+        )
+    return features, recogniser.notes + notes
 
 
 def weight_of(source: Source, sample: list[Piece], features: dict[str, Feature]) -> Weight | None:
@@ -77,7 +92,9 @@ def as_declared(run: Run, features: dict[str, Feature]) -> dict[str, Feature]:
     """A size that the schema lets vary stays so, whatever the pictures showed."""
 
     def restore(path: Path, image: Image) -> Feature:
-        spec = _spec_at(run, path)
+        spec = spec_at(run, path)
+        if image.box_evidence is not None:
+            image = orientation.by_evidence(image, run.options.boxes)
         if "shape" not in spec or (image.resize and image.resize_mode != "shorter"):
             return image
         stated = Image.model_validate(
@@ -85,7 +102,20 @@ def as_declared(run: Run, features: dict[str, Feature]) -> dict[str, Feature]:
         )
         return image.with_pixels(stated.size, image.channels)
 
-    return with_images(features, restore)
+    features = with_images(features, restore)
+    images = [image for _, image in images_in(features) if not isinstance(image, Mask)]
+
+    def align(path: Path, mask: Image) -> Feature:
+        """A mask's own header does not tell how its image will turn it."""
+        if not isinstance(mask, Mask) or not mask.aligned or "shape" in spec_at(run, path):
+            return mask
+        resizing = mask.resize, mask.resize_mode
+        sizes = {one.size for one in images if (one.resize, one.resize_mode) == resizing}
+        if not sizes or mask.size in sizes:
+            return mask
+        return mask.with_pixels(sizes.pop() if len(sizes) == 1 else (None, None), mask.channels)
+
+    return with_images(features, align)
 
 
 def completed(features: dict[str, Feature]) -> dict[str, Feature]:
@@ -93,7 +123,7 @@ def completed(features: dict[str, Feature]) -> dict[str, Feature]:
 
     def complete(path: Path, image: Image) -> Feature:
         image = image.with_pixels(image.size, image.channels or 3).but(dtype=image.dtype or "uint8")
-        return _declared(path, image, {})
+        return redeclared(path, orientation.without_doubt(image), {})
 
     return with_images(features, complete)
 
@@ -101,13 +131,13 @@ def completed(features: dict[str, Feature]) -> dict[str, Feature]:
 def notes_on(features: dict[str, Feature], run: Run) -> Iterator[str]:
     """A single picture can decide these for all the others, so they are worth a word."""
     for path, image in images_in(features):
-        name, stated = "/".join(path), _spec_at(run, path).keys()
+        name, stated = "/".join(path), spec_at(run, path).keys()
         if None in image.size:
             yield (
                 f"{name} has pictures of mixed size, so its batches are ragged. For dense ones, "
                 "convert with --resize, or load with image_size=(height, width)."
             )
-        if image.is_raw or isinstance(image, Mask):
+        if image.is_raw or image.bands or isinstance(image, Mask):
             continue
         if image.channels == 4 and not (run.options.channels or stated & {"shape", "channels"}):
             yield (
@@ -119,36 +149,6 @@ def notes_on(features: dict[str, Feature], run: Run) -> Iterator[str]:
                 f"{name} loads as uint16, since it has 16-bit pictures. "
                 "`dtype: uint8` in the schema reduces them."
             )
-
-
-def _with_options(run: Run, path: Path, image: Image) -> Feature:
-    own = _spec_at(run, path)
-    given = {name.removeprefix("image_"): one for name, one in run.options.image_settings.items()}
-    if isinstance(image, Mask):
-        given = {k: v for k, v in given.items() if k not in _NOT_FOR_MASKS and v != "jpeg"}
-    if "shape" in own and image.channels:
-        given.pop("channels", None)
-    given = {name: value for name, value in given.items() if name not in own}
-    if run.options.float32 and image.dtype == "float64":
-        given["dtype"] = "float32"
-    # The stated shape again, so that a resize that contradicts it is refused.
-    stated = {key: own[key] for key in ("shape", "channels") if key in own}
-    return _declared(path, image, stated | given)
-
-
-def _declared(path: Path, image: Image, spec: Spec) -> Feature:
-    try:
-        return image.declare(image, spec)
-    except ValueError as error:
-        reason = documents.explain(error) if isinstance(error, ValidationError) else error
-        raise UsageError(f"{'/'.join(path)}: {reason}.") from None
-
-
-def _spec_at(run: Run, path: Path) -> Spec:
-    spec: Any = {"fields": run.declared.features}
-    for name in path:
-        spec = (spec.get("fields") or {}).get(name) or {}
-    return spec
 
 
 def _feature_at(features: dict[str, Feature], path: Path) -> Feature | None:

@@ -13,8 +13,10 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Image, Label, Tensor
 from shardwright.sources.base import Batch, Repair, Source
 from shardwright.sources.batches import column_of
+from shardwright.sources.detection.orientation import EITHER, UPRIGHT, are_inside, drawn_on
 from shardwright.sources.images.formats import format_of
 from shardwright.sources.images.geometry import upright_points
+from shardwright.sources.images.picture import Size
 from shardwright.sources.images.preparing import Prepared
 
 PICTURE = "image/encoded"
@@ -27,13 +29,11 @@ SIDES = tuple(f"{BOX}/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
 HEIGHT, WIDTH, FORMAT = "image/height", "image/width", "image/format"
 FILENAME, SOURCE_ID = "image/filename", "image/source_id"
 
-_TOLERANCE = 1.5
-"""Pixels by which a box may overshoot, since tools round, and count from 0 or from 1."""
-
 
 class Detection(Source):
     """`read` gives the size as the annotations state it, or 0, and boxes in pixels."""
 
+    takes: ClassVar[tuple[str, ...]] = ("boxes",)
     extras: ClassVar[dict[str, str]]
     """The dtypes of the format's other facts about an object."""
 
@@ -72,18 +72,18 @@ class Detection(Source):
         columns[LABEL] = columns[TEXT]
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def place_boxes(self, batch: Batch, pictures: Sequence[Prepared | None]) -> None:
+    def place_boxes(self, batch: Batch, image: Image, pictures: Sequence[Prepared | None]) -> None:
         """Makes the boxes fractions of the prepared pictures, and the sizes those of the same."""
         columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
-        offsets = arrays.open_lists(columns[TEXT])[0]
-        boxes = np.stack([arrays.numbers_of(columns[side].flatten()) for side in SIDES], axis=1)
-        stated = np.stack([arrays.numbers_of(columns[side]) for side in (HEIGHT, WIDTH)], axis=1)
+        offsets, boxes, stated = _annotations_in(batch)
         kept, growth = np.ones(len(boxes), bool), np.ones(len(boxes))
         for row, picture in enumerate(pictures):
             own = slice(offsets[row], offsets[row + 1])
             try:
                 if picture:
-                    boxes[own], kept[own], notes = _placed(boxes[own], stated[row], picture)
+                    boxes[own], kept[own], notes = _placed(
+                        boxes[own], stated[row], picture, image.boxes
+                    )
                     batch.repairs += [Repair(row, BOX, kind) for kind in notes]
                     growth[own] = np.prod(picture.geometry.scaled) / np.prod(picture.source_size)
             except ValueError as error:
@@ -121,22 +121,43 @@ def for_detection(features: dict[str, Feature]) -> dict[str, Feature]:
     }
 
 
-def _placed(boxes: Array, stated: Array, picture: Prepared) -> tuple[Array, Array, list[str]]:
+def box_evidence(batch: Batch, turned: dict[int, tuple[Size, int]]) -> dict[str, str]:
+    """The first file for each way of drawing boxes, given some rows' sizes and orientations."""
+    offsets, boxes, stated = _annotations_in(batch)
+    evidence: dict[str, str] = {}
+    for row, (size, orientation) in turned.items():
+        if way := drawn_on(boxes[offsets[row] : offsets[row + 1]], stated[row], size, orientation):
+            evidence.setdefault(way, batch.columns[FILENAME][row].as_py())
+    return evidence
+
+
+def _annotations_in(batch: Batch) -> tuple[Array, Array, Array]:
+    """Where each row's boxes start, the boxes, and each row's stated size."""
+    columns = batch.columns
+    return (
+        arrays.open_lists(columns[TEXT])[0],
+        np.stack([arrays.numbers_of(columns[side].flatten()) for side in SIDES], axis=1),
+        np.stack([arrays.numbers_of(columns[side]) for side in (HEIGHT, WIDTH)], axis=1),
+    )
+
+
+def _placed(
+    boxes: Array, stated: Array, picture: Prepared, usual: str | None
+) -> tuple[Array, Array, list[str]]:
     """The boxes as fractions of the frame, which of them are in it, and what is worth telling."""
     geometry, size, orientation = picture.geometry, picture.source_size, picture.orientation
-    if stated.all() and tuple(stated) != size:
-        if tuple(stated) != geometry.upright:
-            raise ValueError(
-                f"is drawn on a picture {stated[1]:g} wide and {stated[0]:g} high, but the file is "
-                f"{size[1]} by {size[0]}; restore the picture, or scale the annotations"
-            )
-        # They were drawn on the picture as a viewer shows it.
+    if stated.all() and tuple(stated) not in (size, geometry.upright):
+        raise ValueError(
+            f"is drawn on a picture {stated[1]:g} wide and {stated[0]:g} high, but the file is "
+            f"{size[1]} by {size[0]}; restore the picture, or scale the annotations"
+        )
+    way = drawn_on(boxes, stated, size, orientation)
+    if (usual if way == EITHER else way) == UPRIGHT:
         size, orientation = geometry.upright, 1
     limits = np.tile(size[::-1], 2)
     spans = boxes[:, 2:] - boxes[:, :2]
-    inside = (boxes >= -_TOLERANCE) & (boxes <= limits + _TOLERANCE)
     for wrong, why in (
-        (~inside.all(axis=1), f"is not inside the picture of {size[1]} by {size[0]}"),
+        (~are_inside(boxes, size), f"is not inside the picture of {size[1]} by {size[0]}"),
         ((spans < 0).any(axis=1), "ends before it starts"),
     ):
         if wrong.any():
@@ -147,6 +168,8 @@ def _placed(boxes: Array, stated: Array, picture: Prepared) -> tuple[Array, Arra
             )
     is_flat = (spans == 0).any(axis=1)
     notes = ["box of no area"] * int(is_flat.sum())
+    if usual and way not in (None, EITHER, usual):
+        notes.append(f"boxes taken as {way}, as their stated size shows")
     # Past the rounding that adding a width to a corner brings.
     overshoots = ((boxes < 0) | (boxes > limits + 1e-6)).any(axis=1)
     notes += ["box clipped to its picture"] * int(overshoots.sum())

@@ -13,6 +13,7 @@ from shardwright import storage
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.arrays import from_texts
 from shardwright.schemas.checks import Problem
+from shardwright.schemas.split_names import hint_of, split_in
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -25,7 +26,6 @@ from shardwright.sources.base import (
 )
 from shardwright.sources.detection import base
 from shardwright.sources.detection.base import OBJECT, Detection
-from shardwright.sources.images.folder_layout import SPLIT_NAMES
 from shardwright.sources.images.formats import has_picture_suffix
 from shardwright.sources.images.locating import files_near, leads_to_file
 
@@ -33,7 +33,8 @@ _CROWD, _CATEGORY = OBJECT + "is_crowd", OBJECT + "class/category_id"
 _PROBLEM = "\0problem"
 _END_BYTES = 256 << 10
 _SPOOL_ROWS = 1024
-_SPLIT = re.compile(rf"(?<![a-z])({SPLIT_NAMES})(?![a-z])")
+_STORED_KEYS = ("id", "image_id", "bbox", "category_id", "area", "iscrowd")
+_FILE_NAME = re.compile(rb'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
 _WRONG_VALUE = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -47,17 +48,25 @@ class Coco(Detection):
         return len(sample) * any(map(_is_coco, files_near(sample, cls.suffixes)))
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        found = []
+        found, images = [], Counter[str]()
         for listed in files:
             if self.has_suffix(listed.name) and (listed.given or _is_coco(listed.file)):
                 found.append(listed)
-            elif not has_picture_suffix(listed.name):
+            elif has_picture_suffix(listed.name):
+                images[storage.basename(listed.name)] += 1
+            else:
                 ignored[suffix_of(listed.name)] += 1
         # COCO's own keypoint files list the pictures of its instance files a second time.
         instances = [one for one in found if storage.basename(one.name).startswith("instances")]
         chosen = [one for one in found if one.given or one in instances or not instances]
-        ignored.update(suffix_of(one.name) for one in found if one not in chosen)
-        splits = [_SPLIT.findall(one.name.lower())[-1:] for one in chosen]
+        ignored.update(f"of other annotations ({one.name})" for one in found if one not in chosen)
+        for one in chosen if images else ():
+            images.subtract(_names_in(one))
+        ignored.update(
+            f"{suffix_of(name)} that no annotation file lists" for name in images.elements()
+        )
+        splits = [hint.folder or hint.word for hint in map(hint_of, (one.name for one in chosen))]
+        splits = [one.split or split for one, split in zip(chosen, splits, strict=True)]
         is_divided = any(splits) and not (len(chosen) == 1 and chosen[0].given)
         for listed, split in zip(chosen, splits, strict=True):
             if is_divided and not split:
@@ -65,7 +74,7 @@ class Coco(Detection):
                     f"{listed.name} names no split, as the other annotation files do.\n"
                     "Put train, val or test in its name, or name the files to convert."
                 )
-            yield Unit(listed.name, (listed.file,), f"{split[0] if is_divided else ''}:")
+            yield Unit(listed.name, (listed.file,), split=split if split and is_divided else "")
 
     def describe(self, unit: Unit) -> Description:
         with reading(unit.name, "COCO JSON", ValueError, RecursionError):
@@ -79,21 +88,15 @@ class Coco(Detection):
                 "Add the pictures to `images`, or remove those annotations.",
                 {"file": unit.name},
             )
-        nbytes, split = self._spool(unit, rows), unit.note.partition(":")[0]
-        return Description(
-            self.features_with(names),
-            len(rows),
-            nbytes,
-            note=f"{split}:{folder}",
-            splits=(split,) if split else (),
-        )
+        nbytes, remarks = self._spool(unit, rows), _not_stored(unit, document)
+        features = self.features_with(names)
+        return Description(features, len(rows), nbytes, note=folder, remarks=remarks)
 
     def picture_folder(self, unit: Unit) -> str:
-        return unit.note.partition(":")[2]
+        return unit.note
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         for unit, start, stop in pieces:
-            split = unit.note.partition(":")[0]
             with storage.open_input(self._spool_path(unit)) as file:
                 spooled = pa.ipc.open_file(file)
                 for first in range(start - start % _SPOOL_ROWS, stop, _SPOOL_ROWS):
@@ -103,8 +106,9 @@ class Coco(Detection):
                     yield Batch(
                         rows,
                         [Origin(unit.name, max(start, first), len(rows))],
-                        [split] * len(rows) if split else None,
-                        [Problem(row, base.BOX, reason) for row, reason in reasons if reason],
+                        problems=[
+                            Problem(row, base.BOX, reason) for row, reason in reasons if reason
+                        ],
                     )
 
     def _spool(self, unit: Unit, rows: list[dict[str, Any]]) -> int:
@@ -139,8 +143,27 @@ def _is_coco(file: storage.File) -> bool:
 
 def _slim(fields: dict[str, Any]) -> dict[str, Any]:
     """Outlines are most of a file, and are not stored."""
-    fields.pop("segmentation", None)
+    if "segmentation" in fields:
+        fields["segmentation"] = bool(fields["segmentation"])
     return fields
+
+
+def _names_in(listed: Listed) -> Iterator[str]:
+    """Of its images, in a fraction of the time that parsing takes."""
+    with reading(listed.name, "COCO JSON", ValueError):
+        for name in _FILE_NAME.findall(storage.read_bytes(listed.file.path)):
+            yield storage.basename(json.loads(name).replace("\\", "/"))
+
+
+def _not_stored(unit: Unit, document: dict[str, Any]) -> tuple[str, ...]:
+    keys = Counter(
+        key
+        for one in document.get("annotations") or ()
+        for key, value in one.items()
+        if key not in _STORED_KEYS and value
+    )
+    told = some((f"{number:,} with {key}" for key, number in keys.most_common()), 12)
+    return (f"Not stored, of the annotations in {unit.name}: {told}.",) if keys else ()
 
 
 def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list[Any]]:
@@ -202,7 +225,7 @@ def _find_folder(unit: Unit, names: list[str]) -> str:
     """Where COCO and the annotation tools put the pictures, seen from the JSON file."""
     path = unit.files[0].path
     stem = storage.basename(path).rpartition(".")[0]
-    subsets = dict.fromkeys([stem.rpartition("_")[2], stem, *_SPLIT.findall(stem.lower())])
+    subsets = dict.fromkeys([stem.rpartition("_")[2], stem, split_in(stem) or stem])
     inner = [*subsets, *(f"images/{name}" for name in subsets), "", "images", "data"]
     for folder in (storage.join(start, name) for start in ("", "..") for name in inner):
         if any(leads_to_file(storage.join(storage.parent(path), folder), name) for name in names):

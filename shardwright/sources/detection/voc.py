@@ -6,28 +6,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from shardwright import storage
-from shardwright.errors import SourceError
 from shardwright.schemas.checks import Problem
+from shardwright.schemas.split_names import hint_of
 from shardwright.sources.base import (
     Batch,
     Description,
     Listed,
     Origin,
     Piece,
+    Repair,
     Unit,
     reading,
     suffix_of,
 )
-from shardwright.sources.detection import base
+from shardwright.sources.batches import column_of
+from shardwright.sources.detection import base, voc_layout
 from shardwright.sources.detection.base import OBJECT, Detection
-from shardwright.sources.images.folder_layout import split_of
+from shardwright.sources.detection.voc_layout import stem_of
 from shardwright.sources.images.formats import has_picture_suffix, read_head
-from shardwright.sources.images.locating import leads_to_file
 
 _DIFFICULT, _TRUNCATED, _VIEW = (OBJECT + name for name in ("difficult", "truncated", "view"))
-_SPLIT_LIST = re.compile(r"(?:(.*)/)?ImageSets/Main/(train|val|test|trainval)\.txt")
-_FOLDERS = ("", "../JPEGImages", "../images", "../Images", "..")
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".bmp", ".tif", ".webp")
+_STORED_TAGS = ("name", "bndbox", "pose", "truncated", "difficult")
 _MOST_BYTES = 16 << 20
 _UNLISTED = "unlisted"
 
@@ -50,40 +49,60 @@ class Voc(Detection):
         for listed in files:
             if self.has_suffix(listed.name):
                 annotations.append(listed)
-            elif _SPLIT_LIST.fullmatch(listed.name):
+            elif voc_layout.split_listed_by(listed.name):
                 lists.append(listed)
             elif has_picture_suffix(listed.name):
                 pictures.append(listed.name)
             else:
                 ignored[suffix_of(listed.name)] += 1
-        stems = {_stem(one.name) for one in annotations}
-        ignored.update(f"{suffix_of(n)} without XML" for n in pictures if _stem(n) not in stems)
-        named = _read_split_lists(lists)
-        splits = [_split_of(one.name, named) for one in annotations]
+        owed = Counter(stem_of(one.name) for one in annotations)
+        for name in pictures:
+            # An image's outlines have its name.
+            if re.search(r"(^|/)Segmentation(Class|Object)", name):
+                ignored["segmentation masks"] += 1
+            elif owed[stem_of(name)]:
+                owed[stem_of(name)] -= 1
+            else:
+                ignored[f"{suffix_of(name)} without XML"] += 1
+        named = voc_layout.read_split_lists(lists)
+        entries = list(voc_layout.entries_for([one.name for one in annotations], named))
+        if absent := len(named.keys() - set(entries)):
+            ignored["named in ImageSets but without XML"] += absent
+        splits = [
+            one.split or (named[entry] if entry else hint_of(one.name).folder)
+            for one, entry in zip(annotations, entries, strict=True)
+        ]
         default = _UNLISTED if any(splits) else ""
         for listed, split in zip(annotations, splits, strict=True):
-            yield Unit(listed.name, (listed.file,), split or default)
+            yield Unit(listed.name, (listed.file,), split=split or default)
 
     def describe(self, unit: Unit) -> Description:
-        remark = f"Pictures that no split names are in the split {_UNLISTED}."
+        remark = f"Images that no split names are in the split {_UNLISTED}."
         return Description(
             _FEATURES,
             1,
             unit.files[0].size // 4,
-            splits=(unit.note,) if unit.note else (),
-            remarks=(remark,) if unit.note == _UNLISTED else (),
+            remarks=(remark,) if unit.split == _UNLISTED else (),
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         units, rows, problems = [piece.unit for piece in pieces], [], []
+        repairs = []
+        images = (
+            one for name, one in self.features.items() if column_of(name, one) == base.PICTURE
+        )
+        folder = getattr(next(images, None), "folder", None)
         for row, unit in enumerate(units):
             try:
-                rows.append(_row_of(unit))
+                rows.append(_row_of(unit, folder))
+                repairs += [
+                    Repair(row, base.BOX, f"<{tag}> not stored") for tag in rows[-1]["rest"]
+                ]
             except ValueError as error:
                 problems.append(Problem(row, base.BOX, f"{error}; correct the file"))
                 rows.append(_UNREAD)
-        splits = [unit.note for unit in units] if units[0].note else None
-        yield Batch(self.as_columns(rows), [Origin(u.name, 0, 1) for u in units], splits, problems)
+        origins = [Origin(unit.name, 0, 1) for unit in units]
+        yield Batch(self.as_columns(rows), origins, problems=problems, repairs=repairs)
 
 
 _FEATURES = Voc.features_with(None)
@@ -94,36 +113,7 @@ _UNREAD = dict.fromkeys((base.PICTURE, base.FILENAME, base.SOURCE_ID), "") | {
 }
 
 
-def _stem(name: str) -> str:
-    return storage.basename(name).rpartition(".")[0]
-
-
-def _read_split_lists(lists: list[Listed]) -> dict[tuple[str, str], str]:
-    """The split of each picture, by the set's folder and the picture's stem."""
-    splits: dict[tuple[str, str], str] = {}
-    # trainval repeats train and val, so it comes last and takes only what they leave.
-    for listed in sorted(lists, key=lambda one: _stem(one.name) == "trainval"):
-        root, split = listed.name.rpartition("ImageSets/")[0].rstrip("/"), _stem(listed.name)
-        with reading(listed.name, "UTF-8 text", UnicodeError):
-            lines = storage.read_bytes(listed.file.path).decode("utf-8-sig").splitlines()
-        for name in filter(None, map(str.strip, lines)):
-            stem = _stem(name.replace("\\", "/")) if has_picture_suffix(name) else name
-            other = splits.setdefault((root, stem), split)
-            if other != split and (split != "trainval" or other == "test"):
-                raise SourceError(
-                    f"{listed.name} lists {stem!r}, which is also in the split {other}.\n"
-                    "Remove it from one list, or give only the Annotations folder as the source."
-                )
-    return splits
-
-
-def _split_of(name: str, listed: dict[tuple[str, str], str]) -> str | None:
-    folders = name.split("/")[:-1]
-    named = listed.get(("/".join(folders[:-1]), _stem(name)))
-    return named or next(filter(None, map(split_of, folders)), None)
-
-
-def _row_of(unit: Unit) -> dict[str, Any]:
+def _row_of(unit: Unit, folder: str | None) -> dict[str, Any]:
     """Raises ValueError for a file that is not as VOC has it."""
     from defusedxml import DefusedXmlException, ElementTree
 
@@ -140,14 +130,19 @@ def _row_of(unit: Unit) -> dict[str, Any]:
     if root.tag != "annotation":
         raise ValueError(f"starts with <{root.tag}>, not <annotation>")
     filename = _text(root, "filename", "").replace("\\", "/")
-    picture = _find_picture(file.path, filename)
+    picture, inner = voc_layout.find_image(file.path, filename, folder)
     return {
         base.PICTURE: picture,
-        base.FILENAME: storage.basename(picture),
-        base.SOURCE_ID: _stem(unit.name),
+        base.FILENAME: storage.join(inner, storage.basename(picture)),
+        base.SOURCE_ID: storage.join(inner, stem_of(unit.name)),
         base.HEIGHT: _number(root, "size/height", "0"),
         base.WIDTH: _number(root, "size/width", "0"),
         "objects": [_object_of(element) for element in root.findall("object")],
+        "rest": [
+            one.tag[:40]
+            for one in root.iterfind("object/*")
+            if one.tag not in _STORED_TAGS and (len(one) or (one.text or "").strip().strip("0."))
+        ],
     }
 
 
@@ -174,15 +169,3 @@ def _number(element: Any, path: str, default: str | None = None) -> float:
         return float(text)
     except ValueError:
         raise ValueError(f"<{path}> is {text[:40]!r}, not a number") from None
-
-
-def _find_picture(path: str, filename: str) -> str:
-    """Seen from the XML file. Its own name comes first, since renaming leaves <filename> stale."""
-    stem, stated = _stem(path), storage.basename(filename)
-    own = [stated] if _stem(stated) == stem else []
-    names = [*own, *(stem + suffix for suffix in _SUFFIXES), stated]
-    for name in filter(None, names):
-        for candidate in (storage.join(folder, name) for folder in _FOLDERS):
-            if leads_to_file(storage.parent(path), candidate):
-                return candidate
-    return stated or f"{stem}.jpg"

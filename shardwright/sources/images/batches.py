@@ -9,19 +9,20 @@ from typing import Any, NamedTuple, cast
 import pyarrow as pa
 
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature, Image
+from shardwright.schemas.features import Feature, Image, Mask
 from shardwright.sources.base import BATCH_BYTES, Batch, Origin, Piece, Repair, Source, Unit
 from shardwright.sources.batches import column_of, read_batches
 from shardwright.sources.detection.base import PICTURE, Detection
-from shardwright.sources.images import columns
+from shardwright.sources.images import columns, masks
 from shardwright.sources.images.columns import Cell, Path, Pictures
 from shardwright.sources.images.locating import Locator
-from shardwright.sources.images.picture import BadPictureError
+from shardwright.sources.images.picture import BadPictureError, Picture
 from shardwright.sources.images.preparing import Prepared, open_picture, prepare
 from shardwright.storage import File
 
 _MOST_ROWS = 1024
 """So that progress shows, and a failed run stops, even where pictures come out small."""
+_Opened = Picture | BadPictureError | None
 
 
 class Slots:
@@ -86,7 +87,7 @@ def read_prepared(
             if part.nbytes > BATCH_BYTES or part.rows == _MOST_ROWS or row + 1 == len(units):
                 ready = part.finish(batch, starts, features)
                 if isinstance(source, Detection):
-                    source.place_boxes(ready, part.pictures_of(PICTURE, features))
+                    source.place_boxes(ready, *part.pictures_of(PICTURE, features))
                 yield ready
                 part = _Part(row + 1)
 
@@ -136,16 +137,27 @@ class _Part:
         self.rows = self.nbytes = 0
 
     def add_row(self, all_slots: list[Slots], fetched: list[list[_Fetched]]) -> None:
-        for slots, pictures in zip(all_slots, fetched, strict=True):
+        opened = [[_opened(one.cell) for one in cells] for cells in fetched]
+        images = [
+            found
+            for slots, found in zip(all_slots, opened, strict=True)
+            if not isinstance(slots.image, Mask)
+        ]
+        for slots, cells, found in zip(all_slots, fetched, opened, strict=True):
             done = self._pictures.setdefault(slots.path, [])
-            done += [None if one.cell is None else self._prepare(one, slots) for one in pictures]
+            is_aligned = isinstance(slots.image, Mask) and slots.image.aligned
+            for place, (one, picture) in enumerate(zip(cells, found, strict=True)):
+                below = _images_below(place, len(found), images) if is_aligned else []
+                done.append(None if picture is None else self._prepare(picture, below, one, slots))
         self.rows += 1
 
-    def pictures_of(self, column: str, features: dict[str, Feature]) -> list[Prepared | None]:
+    def pictures_of(
+        self, column: str, features: dict[str, Feature]
+    ) -> tuple[Image, list[Prepared | None]]:
         return next(
-            pictures
-            for (name, *_), pictures in self._pictures.items()
-            if column_of(name, features[name]) == column
+            (image, self._pictures[path])
+            for path, image in columns.images_in(features)
+            if column_of(path[0], features[path[0]]) == column
         )
 
     def finish(self, whole: Batch, starts: list[int], features: dict[str, Feature]) -> Batch:
@@ -168,14 +180,22 @@ class _Part:
     def _has(self, row: int) -> bool:
         return 0 <= row - self._start < self.rows
 
-    def _prepare(self, fetched: _Fetched, slots: Slots) -> Prepared | None:
-        name, cell = "/".join(slots.path), fetched.cell
+    def _prepare(
+        self,
+        picture: Picture | BadPictureError,
+        below: list[Picture],
+        fetched: _Fetched,
+        slots: Slots,
+    ) -> Prepared | None:
+        name = "/".join(slots.path)
         if fetched.referenced:
             self._found.referenced.append((self.rows, fetched.referenced))
         try:
-            if isinstance(cell, BadPictureError):
-                raise cell
-            prepared = prepare(open_picture(cast(bytes, cell)), slots.image)
+            if isinstance(picture, BadPictureError):
+                raise picture
+            if below:
+                masks.lay_on(picture, below)
+            prepared = prepare(picture, slots.image)
         except BadPictureError as error:
             self._found.problems.append(Problem(self.rows, name, f"{fetched.subject}{error}"))
             return None
@@ -189,6 +209,21 @@ class _Part:
         if image.is_raw:
             return columns.column_of_pixels(values, image)
         return columns.column_of_files(values)
+
+
+def _opened(cell: Cell) -> _Opened:
+    if cell is None or isinstance(cell, BadPictureError):
+        return cell
+    try:
+        return open_picture(cast(bytes, cell))
+    except BadPictureError as error:
+        return error
+
+
+def _images_below(place: int, masks_in_row: int, images: list[list[_Opened]]) -> list[Picture]:
+    """Those that a mask may lie on. In lists of one length, such as a video's, they pair up."""
+    paired = (found[place : place + 1] if len(found) == masks_in_row else found for found in images)
+    return [one for found in paired for one in found if isinstance(one, Picture)]
 
 
 def _nbytes(value: Any) -> int:

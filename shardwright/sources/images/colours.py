@@ -26,6 +26,7 @@ def conform(pixels: Array, picture: Picture, image: Image) -> Array:
     if pixels.dtype == image.dtype:
         return pixels
     is_brightness = not isinstance(image, Mask) and not isinstance(picture, Pixels)
+    is_brightness &= not (picture.has_bands or image.bands)
     if is_brightness and (pixels.dtype.name, image.dtype) == FILE_DTYPES:
         picture.repairs.append("8 bits widened to 16")
         return pixels.astype(np.uint16) * _WIDENING
@@ -43,7 +44,7 @@ def _with_channels(pixels: Array, picture: Picture, image: Image) -> Array:
         raise BadPictureError(f"has {found} channels, the schema says {wanted}")
     colour, alpha = (pixels[..., :-1], pixels[..., -1:]) if found % 2 == 0 else (pixels, None)
     if alpha is not None and wanted != 4 and not is_opaque(pixels):
-        colour = _flattened(colour, alpha, image.transparency)
+        colour = _flattened(colour, alpha, image.transparency, picture.is_premultiplied)
         picture.repairs.append("transparency removed")
     if wanted == 1 and colour.shape[2] == 3:
         if (colour == colour[..., :1]).all():
@@ -61,7 +62,7 @@ def _with_channels(pixels: Array, picture: Picture, image: Image) -> Array:
     return result
 
 
-def _flattened(colour: Array, alpha: Array, background: str | None) -> Array:
+def _flattened(colour: Array, alpha: Array, background: str | None, is_weighted: bool) -> Array:
     if background is None:
         raise BadPictureError(
             "has transparency, and the schema no channel for it; "
@@ -71,7 +72,8 @@ def _flattened(colour: Array, alpha: Array, background: str | None) -> Array:
         return colour
     white = np.float32(_brightest(colour))
     share = alpha / white
-    return _like(colour, colour * share + (1 - share) * white * (background == "white"))
+    weighted = colour if is_weighted else colour * share
+    return _like(colour, weighted + (1 - share) * white * (background == "white"))
 
 
 def _brightest(pixels: Array) -> int:

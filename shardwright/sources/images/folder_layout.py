@@ -8,11 +8,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from shardwright.errors import SourceError, some
-from shardwright.schemas.split_names import split_in, without_split
-from shardwright.schemas.split_names import split_of as split_of
+from shardwright.schemas.split_names import split_in, split_of, without_split
 from shardwright.sources.images.folder_pairs import IMAGES
 
-SPLIT_NAMES = r"train(?:ing)?|val(?:id(?:ation|ate)?)?|test(?:ing)?|dev|eval(?:uation)?"
 _DELIVERY = re.compile(
     r"(batch|part|shard|chunk|day|week|month|upload|export|drop|run|fold|v)[ _-]?\d[-\d_]*"
     r"|(\w+=)?(19|20)\d\d(-?\d\d){0,2}"

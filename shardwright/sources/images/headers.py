@@ -8,6 +8,7 @@ from typing import Any
 from shardwright.schemas.features import Feature, Image, Mask
 from shardwright.schemas.features.image import FILE_DTYPES
 from shardwright.sources.base import Batch, Piece, Source, Unit
+from shardwright.sources.detection.base import box_evidence
 from shardwright.sources.images import colours
 from shardwright.sources.images.batches import Slots, slots_in
 from shardwright.sources.images.columns import Path
@@ -27,6 +28,8 @@ class Sightings:
         self._image = image
         self._sizes: set[Size] = set()
         self._kinds: set[tuple[str, int]] = set()
+        self._has_bands = image.bands
+        self.box_evidence: dict[str, str] = {}
         self.seeks_alpha = image.channels is None and not image.transparency
         self.seeks_alpha &= image.format != "jpeg" and not isinstance(image, Mask)
 
@@ -38,12 +41,17 @@ class Sightings:
         channels = 1 if is_index else picture.channels
         if self.seeks_alpha and picture.has_alpha and not colours.is_opaque(picture.pixels()):
             channels, self.seeks_alpha = 4, False
+        if self._image.bands:
+            channels = picture.channels + picture.has_alpha
+        self._has_bands |= picture.has_bands and self._holds(channels)
         self._sizes.add(picture.upright_size)
         self._kinds.add((picture.dtype, channels))
 
     def settled(self) -> Image:
         """What is declared stays."""
-        image = self._image
+        image = self._image.but(bands=self._has_bands)
+        if image.box_evidence is not None:
+            image = image.but(box_evidence=self.box_evidence)
         if not self._kinds:
             return image
         frames = (Geometry.of(size, image).frame for size in self._sizes)
@@ -59,6 +67,9 @@ class Sightings:
             for dtype, channels in sorted(self._kinds)
         )
         return functools.reduce(lambda first, second: first.unify(second) or first, kinds)
+
+    def _holds(self, channels: int) -> bool:
+        return channels == (self._image.channels or self._storable(channels))
 
     def _storable(self, channels: int) -> int:
         """Where a format is asked for, a picture that it cannot hold becomes a bad record."""
@@ -84,10 +95,15 @@ class HeaderSurvey:
             seen = self._seen.setdefault(slots.path, Sightings(slots.image))
             units = self._locator.units_of(batch)
             opened = functools.partial(self._open_row, slots, seen, units, unread)
-            for pictures in self._locator.ahead(opened, len(units), whole=False):
+            turned = {}
+            for row, pictures in enumerate(self._locator.ahead(opened, len(units), whole=False)):
                 for picture in pictures:
                     with contextlib.suppress(BadPictureError):
                         seen.add(picture)
+                    if picture.orientation != 1:
+                        turned[row] = picture.size, picture.orientation
+            if turned and slots.image.box_evidence is not None:
+                seen.box_evidence = box_evidence(batch, turned) | seen.box_evidence
 
     def _open_row(
         self, slots: Slots, seen: Sightings, units: list[Unit], unread: set[int], row: int
@@ -106,16 +122,21 @@ class HeaderSurvey:
 
 
 def open_header(
-    cell: Any, locator: Locator, unit: Unit, folder: str | None, seeks_alpha: bool = False
+    cell: Any,
+    locator: Locator,
+    unit: Unit,
+    folder: str | None,
+    seeks_alpha: bool = False,
+    whole: bool = False,
 ) -> Picture:
-    """From the start of a file, where that is enough."""
+    """From the start of a file, where that is enough. `whole` reads all of any but a JPEG."""
     if not isinstance(cell, str):
         return open_picture(cell)
     file = locator.find(cell, unit, folder)
     head = locator.head(file, _HEAD_BYTES)
     if len(head) < _HEAD_BYTES or not (format := format_of(head)):
         return open_picture(head)
-    if format in ("jpeg", "png"):
+    if format == "jpeg" or (format == "png" and not whole):
         with contextlib.suppress(BadPictureError):
             picture = open_picture(head)
             if not (seeks_alpha and picture.has_alpha):

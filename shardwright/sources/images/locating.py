@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from shardwright import storage
+from shardwright.errors import is_passing
 from shardwright.reading.threads import map_ahead
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
-from shardwright.sources.images.formats import has_picture_suffix, read_head
+from shardwright.sources.images.formats import read_head
 from shardwright.sources.images.picture import BadPictureError
 from shardwright.storage import File
 
 _MOST_BYTES = 2_000_000_000
-_FULL_SAMPLE = 1000
-"""A shorter sample is the whole listing."""
 _DISK_THREADS, _STORE_THREADS = 1, 8
 _SMALL_BYTES = 32 << 10
 """A smaller file is read sooner than it is handed from thread to thread."""
@@ -59,7 +58,7 @@ class Locator:
             return next(filter(None, map(storage.stat, paths)), File(paths[-1], 0, 0))
         except (OSError, ValueError) as error:
             with reading(paths[0], "a picture"):
-                if storage.is_remote(paths[0]):
+                if storage.is_remote(paths[0]) or is_passing(error):
                     raise
             raise _unreadable(error) from None
 
@@ -94,23 +93,17 @@ class Locator:
 
 
 def files_near(sample: Sequence[Listed], suffixes: tuple[str, ...]) -> list[File]:
-    """Some tables or annotations of a listing, which its many pictures may keep out of a sample."""
-    files = [one.file for one in sample if one.name.lower().endswith(suffixes)]
-    first = sample[0]
-    if not files and not first.given and any(has_picture_suffix(one.name) for one in sample):
-        root = first.file.path.removesuffix(first.name)
-        folders = {root, storage.join(root, "annotations"), storage.parent(first.file.path)}
-        for folder in sorted(folders) if len(sample) >= _FULL_SAMPLE else ():
-            names = (n for n in storage.children(folder) if n.lower().endswith(suffixes))
-            files += filter(None, (storage.stat(storage.join(folder, name)) for name in names))
-    return files[:20]
+    """Some tables or annotations of a listing."""
+    return [one.file for one in sample if one.name.lower().endswith(suffixes)][:20]
 
 
 def leads_to_file(folder: str, text: str) -> bool:
     """For guesses at where pictures lie, which never reach for another host."""
     try:
         return "://" not in text and storage.stat(_joined(folder, _tidied(text))) is not None
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if is_passing(error):
+            raise
         return False
 
 

@@ -1,24 +1,16 @@
-"""TIFF, GIF, WebP, BMP and the rarer formats, through Pillow."""
+"""GIF, WebP, BMP and the rarer formats, through Pillow."""
 
-import contextlib
 import io
 import struct
-import warnings
-from collections.abc import Iterator
 
 import numpy as np
 
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features.image import MAX_PIXELS
 from shardwright.sources.images import opencv
-from shardwright.sources.images.geometry import upright
 from shardwright.sources.images.picture import ORIENTATION_TAG, BadPictureError, Picture, Size
 
 _DEEP_GREYS = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
-_BITS_PER_SAMPLE = 258
-
-# It warns of odd metadata and of large pictures, without a file's name. We report what matters.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Other(Picture):
@@ -38,9 +30,6 @@ class Other(Picture):
             self.decodable = self._decodable()
             turn = image.getexif().get(ORIENTATION_TAG, 1)
         self.orientation = turn if turn in range(1, 9) else 1
-        if format == "tiff" and self.orientation > 4:
-            # Of a TIFF alone, Pillow gives the size and the pixels upright.
-            self.size = self.size[::-1]
 
     def pixels(self, at_least: Size | None = None) -> Array:
         image = self._image
@@ -56,7 +45,7 @@ class Other(Picture):
         pixels = opencv.decode(self.data)
         if pixels is None or pixels.dtype != self.dtype or image.mode == "CMYK":
             raise BadPictureError("has 16-bit colour of a kind that cannot be read; save it as PNG")
-        return self._as_it_lies(pixels)
+        return pixels
 
     def indices(self) -> Array:
         if not self.has_palette:
@@ -66,12 +55,7 @@ class Other(Picture):
         return np.minimum(indices, 1) if self._image.mode == "1" else indices
 
     def _as_array(self, image: object) -> Array:
-        return self._as_it_lies(np.atleast_3d(np.asarray(image)).astype(self.dtype, copy=False))
-
-    def _as_it_lies(self, pixels: Array) -> Array:
-        """Both libraries turn a TIFF upright, which `orientation` has yet to do."""
-        inverse = {6: 8, 8: 6}.get(self.orientation, self.orientation)
-        return upright(pixels, inverse) if self.format == "tiff" else pixels
+        return np.atleast_3d(np.asarray(image)).astype(self.dtype, copy=False)
 
     def _depth(self) -> str:
         image = self._image
@@ -79,8 +63,7 @@ class Other(Picture):
             arguments = image.tile[0].args
             largest = arguments[-1] if isinstance(arguments, tuple) else 0
             return "uint16" if image.mode == "I" or largest > 255 else "uint8"
-        bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (8,))
-        return _DEEP_GREYS.get(image.mode, "uint16" if bits[0] == 16 else "uint8")
+        return _DEEP_GREYS.get(image.mode, "uint8")
 
     def _decodable(self) -> tuple[int, ...]:
         image = self._image
@@ -97,20 +80,11 @@ class Other(Picture):
             return (3,) if is_plain else ()
         return ()
 
-    @contextlib.contextmanager
-    def _decoding(self) -> Iterator[None]:
+    def _blamed(self, error: Exception) -> BadPictureError:
         import PIL.Image
 
-        try:
-            yield
-        except (BadPictureError, MemoryError):
-            raise
-        except PIL.Image.DecompressionBombError:
-            raise BadPictureError(
-                f"is too large: past the limit of {MAX_PIXELS:,} pixels"
-            ) from None
-        except PIL.UnidentifiedImageError:
-            raise self.damaged("its header is broken, or of a kind that cannot be read") from None
-        except Exception as error:
-            # Pillow's readers answer a damaged file with errors of every kind.
-            raise self.damaged(error) from None
+        if isinstance(error, PIL.Image.DecompressionBombError):
+            return BadPictureError(f"is too large: past the limit of {MAX_PIXELS:,} pixels")
+        if isinstance(error, PIL.UnidentifiedImageError):
+            return self.damaged("its header is broken, or of a kind that cannot be read")
+        return self.damaged(error)

@@ -1,8 +1,11 @@
 """What every kind of picture tells from its header, and how it gives its pixels."""
 
+import contextlib
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
+from shardwright.errors import is_passing
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features.image import too_large
 
@@ -26,6 +29,10 @@ class Picture(ABC):
     dtype = "uint8"
     has_alpha = False
     """It may still be opaque everywhere."""
+    is_premultiplied = False
+    """Its colours have been weighted by alpha already."""
+    has_bands = False
+    """Its channels are neither grey nor colours, and none of them is alpha."""
     has_frames = False
     has_palette = False
     orientation = 1
@@ -58,6 +65,19 @@ class Picture(ABC):
     def check(self) -> None:
         """Proves that all of it can be decoded."""
         self.pixels()
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """Around a library's reader, which answers a damaged file with errors of every kind."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, BadPictureError | MemoryError) or is_passing(error):
+                raise
+            raise self._blamed(error) from None
+
+    def _blamed(self, error: Exception) -> BadPictureError:
+        return self.damaged(error)
 
     def damaged(self, why: object) -> BadPictureError:
         return BadPictureError(f"is a damaged {self.format.upper()} ({why}); replace it")

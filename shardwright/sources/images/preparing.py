@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from shardwright.errors import count
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Image, Mask
 from shardwright.schemas.features.base import show_shape
@@ -12,6 +13,7 @@ from shardwright.sources.images.geometry import Geometry, upright
 from shardwright.sources.images.others import Other
 from shardwright.sources.images.picture import BadPictureError, Picture, Pixels, Size
 from shardwright.sources.images.png import Png
+from shardwright.sources.images.tiff import Tiff
 
 
 class Prepared(NamedTuple):
@@ -31,6 +33,8 @@ def open_picture(content: bytes | Array) -> Picture:
             return jpeg.Jpeg(content)
         case "png":
             return Png(content)
+        case "tiff":
+            return Tiff(content)
         case "heic":
             raise BadPictureError("is HEIC, which cannot be read; save it as JPEG or PNG")
         case None:
@@ -67,6 +71,12 @@ def _refuse_misfit(picture: Picture, image: Image, geometry: Geometry) -> None:
         )
     if picture.has_frames and not image.frames:
         raise BadPictureError("has several frames or pages; --frames first keeps the first")
+    found_bands = picture.channels + picture.has_alpha
+    if (picture.has_bands or image.bands) and found_bands != image.channels:
+        raise BadPictureError(
+            f"has {count(found_bands, 'band')}, the schema says {image.channels}; "
+            "bands are never added or dropped, so convert such files apart"
+        )
     if excess := too_large(*geometry.scaled):
         raise BadPictureError(f"is too narrow to resize in this mode: {excess}")
 
@@ -96,7 +106,8 @@ def _remade(pixels: Array, picture: Picture, image: Image, geometry: Geometry) -
     pixels = upright(colours.conform(pixels, picture, image), picture.orientation)
     moves = geometry.resizes or geometry.degrees
     if moves:
-        pixels = geometry.move_pixels(pixels, image, picture.has_alpha and image.channels == 4)
+        has_alpha = picture.has_alpha and image.channels == 4 and not picture.is_premultiplied
+        pixels = geometry.move_pixels(pixels, image, has_alpha and not image.bands)
     if image.is_raw:
         return pixels
     stays_jpeg = picture.format == "jpeg" and geometry.resizes and not isinstance(image, Mask)

@@ -1,7 +1,7 @@
 """Telling, from a table's first rows, which of its columns hold pictures."""
 
-import re
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +9,17 @@ from shardwright.errors import UsageError, some
 from shardwright.schemas.features import Feature, Image, Mask, Struct, Tensor
 from shardwright.sources.base import Piece, Source, Unit
 from shardwright.sources.batches import column_of, read_batches
+from shardwright.sources.images import masks
 from shardwright.sources.images.batches import slots_in
-from shardwright.sources.images.columns import Path, images_in
+from shardwright.sources.images.columns import Path, images_in, with_images
 from shardwright.sources.images.formats import format_of, has_picture_suffix
+from shardwright.sources.images.headers import open_header
 from shardwright.sources.images.locating import Locator, leads_to_file
+from shardwright.sources.images.picture import BadPictureError, Picture
 
 _TABLES_ON_DISK = ("parquet", "csv")
-_MASK_NAME = re.compile(r"(?<![a-z])(masks?|seg|segmentation|trimap|labels?|annotations?)(?![a-z])")
 _MOST_CELLS = 64
+_MOST_LOOKED_AT = 16
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Recogniser:
     is_eager: bool
     """The options ask for pictures, so plain bytes and arrays count too."""
     folder: str | None
+    kind_of: Callable[[Path], type[Image] | None]
+    """Image or mask, where one of those two has said which."""
+    blends: bool
+    """The options would make new values between those of an image."""
     notes: list[str] = field(default_factory=list)
 
     def recognise(self, features: dict[str, Feature]) -> dict[str, Feature]:
@@ -46,12 +53,30 @@ class Recogniser:
         found = features | self._as_images(
             free, lambda path, _: path in embedded | named or self.decided(path) is True
         )
-        if self.is_eager and not any(images_in(found)):
-            found = self._with_arrays(found)
+        takes_arrays = self.is_eager and not any(images_in(found))
+        if takes_arrays:
+            found = self._as_images(found, lambda _, feature: _is_pixel_shaped(feature))
         before = dict(images_in(features))
+        found = self._with_masks(found, before)
+        if takes_arrays:
+            _refuse_unlike_arrays(found)
         if new := [f"{'/'.join(p)} ({i.type})" for p, i in images_in(found) if p not in before]:
             self.notes.append(f"Read as pictures: {some(new)}. A schema file can say otherwise.")
         return found
+
+    def has_relative_paths(self, features: dict[str, Feature]) -> bool:
+        """True, too, where the first rows hold nothing to tell by."""
+        wanted = {path[0]: features[path[0]] for path, _ in images_in(features)}
+        cells = [
+            cell
+            for batch in read_batches(self.source, self.sample, wanted)
+            for slots in slots_in(batch.columns, wanted)
+            for row in range(len(batch.columns))
+            for cell in slots.of_row(row)
+            if cell is not None
+        ]
+        paths = (cell for cell in cells if isinstance(cell, str))
+        return not cells or any(not one.startswith("/") and "://" not in one for one in paths)
 
     def _as_images(
         self, features: dict[str, Feature], test: Callable[[Path, Feature], bool], above: Path = ()
@@ -62,9 +87,8 @@ class Recogniser:
             if isinstance(feature, Image):
                 continue
             if self.decided(path) is not False and test(path, feature):
-                changed[name] = (Mask if _MASK_NAME.search(name.lower()) else Image).declare(
-                    feature, {}
-                )
+                kind = self.kind_of(path) or (Mask if masks.is_named_mask(name) else Image)
+                changed[name] = kind.declare(feature, {})
             elif feature.type == "struct" and isinstance(feature, Struct):
                 changed[name] = feature.but(fields=self._as_images(feature.fields, test, path))
         return changed
@@ -123,16 +147,59 @@ class Recogniser:
             )
         return bool(files)
 
-    def _with_arrays(self, features: dict[str, Feature]) -> dict[str, Feature]:
-        found = self._as_images(features, lambda _, feature: _is_pixel_shaped(feature))
-        kinds = {(one.dtype, one.shape) for _, one in images_in(found) if not isinstance(one, Mask)}
-        if len(kinds) > 1:
-            names = some("/".join(path) for path, _ in images_in(found))
-            raise UsageError(
-                f"any of {names} could be a picture, a mask or neither.\n"
-                "Declare them in the schema, as `{type: image}` or `{type: mask}`."
-            )
-        return found
+    def _with_masks(
+        self, features: dict[str, Feature], before: dict[Path, Image]
+    ) -> dict[str, Feature]:
+        """Where neither the schema nor a column's name says that it holds masks, its values may."""
+        images = {path: one for path, one in images_in(features) if not isinstance(one, Mask)}
+        # A source's own images are only in question where blending would spoil them.
+        asked = [p for p in images if not self.kind_of(p) and (self.blends or p not in before)]
+        if not asked:
+            return features
+        looks = {path: masks.look_of(self._first_images(path, features)) for path in images}
+
+        def settled(path: Path, image: Image) -> Feature:
+            if path not in asked:
+                return image
+            look, others = looks[path], [one for p, one in looks.items() if p != path]
+            verdict = masks.is_mask(path[-1], look, others)
+            matters = self.blends or look.has_palette or any(one.is_turned for one in others)
+            if verdict is None and matters:
+                raise UsageError(
+                    f"{'/'.join(path)} holds regions of flat values, so it may be masks or images. "
+                    "Say which with --schema:\n"
+                    f"  {path[-1]}: {{type: mask}}   keeps the numbers, and blends none\n"
+                    f"  {path[-1]}: {{type: image}}  keeps the colours, and resizes them smoothly"
+                )
+            return Mask.from_spec(image.to_spec() | {"type": Mask.type}) if verdict else image
+
+        return with_images(features, settled)
+
+    def _first_images(self, path: Path, features: dict[str, Feature]) -> Iterator[Picture]:
+        wanted, locator = {path[0]: features[path[0]]}, Locator(self.source, self.sample)
+        if self.folder:
+            wanted = with_images(wanted, lambda _, one: one.but(folder=one.folder or self.folder))
+        cells = [
+            (cell, unit, slots.image.folder)
+            for batch in read_batches(self.source, self.sample, wanted)
+            for slots in slots_in(batch.columns, wanted)
+            for row, unit in enumerate(locator.units_of(batch) if slots.path == path else ())
+            for cell in slots.of_row(row)
+            if cell is not None and not isinstance(cell, BadPictureError)
+        ]
+        for cell, unit, folder in cells[:: len(cells) // _MOST_LOOKED_AT or 1]:
+            with contextlib.suppress(BadPictureError):
+                yield open_header(cell, locator, unit, folder, whole=True)
+
+
+def _refuse_unlike_arrays(features: dict[str, Feature]) -> None:
+    kinds = {(one.dtype, one.shape) for _, one in images_in(features) if not isinstance(one, Mask)}
+    if len(kinds) > 1:
+        names = some("/".join(path) for path, _ in images_in(features))
+        raise UsageError(
+            f"any of {names} could be an image, a mask or neither.\n"
+            "Declare them in the schema, as `{type: image}` or `{type: mask}`."
+        )
 
 
 def _is_pixel_shaped(feature: Feature) -> bool:

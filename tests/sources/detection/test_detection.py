@@ -101,7 +101,7 @@ def test_boxes_stay_around_their_objects(tmp_path, out, options):
     files["seen.png"] = encoded(np.ascontiguousarray(np.rot90(CANVAS)), orientation=6)
     images.append({"file_name": "seen.png", "width": 60, "height": 40})
     files["a.json"] = coco(images, [(owner, WHITE_BOX) for owner in range(9)])
-    sw.convert(write_files(tmp_path / "set", files), out, verify=False, **options)
+    sw.convert(write_files(tmp_path / "set", files), out, verify=False, boxes="stored", **options)
     for record in sw.load(out).as_numpy_iterator():
         y, x = np.nonzero(record["image/encoded"][..., 0] > 127)
         around = [x.min(), y.min(), x.max() + 1, y.max() + 1]
