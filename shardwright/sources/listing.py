@@ -32,6 +32,7 @@ class Kind:
 
     files: int = 0
     sample: list[Listed] = field(default_factory=list)
+    """The first files, and the largest."""
 
 
 class Listing:
@@ -60,6 +61,9 @@ class Listing:
                 _refuse_bytes_as_text(file.path, file.path[len(self.files.shared) :])
             if kind.files <= _SAMPLE_FILES:
                 kind.sample.append(self._listed(number, file))
+            # COCO's one file may lie behind any number of small ones.
+            elif file.size > kind.sample[-1].file.size:
+                kind.sample[-1] = self._listed(number, file)
         return kinds
 
     def why_empty(self) -> str:

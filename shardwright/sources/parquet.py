@@ -21,9 +21,11 @@ from shardwright.sources.base import (
     Source,
     Unit,
     reading,
+    suffix_of,
 )
 
 _MAGIC = b"PAR1"
+_VAGUE_SUFFIXES = ("no suffix", ".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".lz4")
 _CODED = [pa.dictionary(pa.int32(), words) for words in parquet_footers.WORDS]
 _BUFFER_BYTES = 1 << 20
 _MOST_ROWS = 1 << 17
@@ -153,8 +155,8 @@ def _spelt_out(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _has_magic(listed: Listed) -> bool:
-    """Hive and Athena give their files no suffix."""
-    if "." in storage.basename(listed.name) and not listed.given:
+    """Hive and Athena give their files no suffix, and others end them with the codec's name."""
+    if suffix_of(listed.name) not in _VAGUE_SUFFIXES and not listed.given:
         return False
     with reading(listed.name, "a file"), storage.open_input(listed.file.path) as file:
         return file.read(len(_MAGIC)) == _MAGIC

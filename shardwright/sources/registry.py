@@ -56,8 +56,10 @@ def _detect(listing: Listing) -> str:
             _add(found, name, kind)
     if not found or "images" in found:
         for ending in (".json", ".xml"):
-            if ending in documents and (name := _claimant(documents[ending].sample)):
-                _add(found, name, documents[ending])
+            kind = documents.get(ending, Kind())
+            largest_first = sorted(kind.sample, key=lambda one: -one.file.size)
+            if name := _claimant(largest_first):
+                _add(found, name, Kind(kind.files, largest_first))
     if images := found.get("images"):
         for name in filter(found.__contains__, _NAME_IMAGES):
             both = found[name].sample + images.sample

@@ -228,6 +228,27 @@ def test_a_table_behind_thousands_of_images_is_noticed(tmp_path):
         sw.plan(tmp_path)
 
 
+def test_annotations_behind_many_other_json_files_are_noticed(tmp_path):
+    write_image(tmp_path / "0.png")
+    for number in range(300):
+        write(tmp_path / f"{number}.json", "{}")
+    coco = {
+        "images": [{"id": 1, "file_name": "0.png", "width": 4, "height": 4}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 2, 2]}],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    write(tmp_path / "z.json", json.dumps(coco))
+
+    assert sw.plan(tmp_path).format == "coco"
+
+
+def test_parquet_that_is_named_for_its_codec_is_parquet(tmp_path):
+    write_parquet(tmp_path / "df.parquet.gzip", {"id": [1]}, compression="gzip")
+    ids(tmp_path / "more.parquet", 2)
+
+    assert rows(tmp_path) == 2
+
+
 def test_documents_and_an_unpacked_archive_are_counted_but_are_no_data(tmp_path):
     ids(tmp_path / "data/a.parquet", 1)
     for name in ("README.md", "LICENSE", "info.json", "notes.txt"):
