@@ -204,10 +204,12 @@ def settle_order(run: Run, chosen: Draft) -> None:
     for key in [name for name in chosen.helpers if name.startswith(FORMS)]:
         forms, name = chosen.helpers.pop(key), key.removeprefix(FORMS)
         texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
+        column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
+        # A label has no dtype in which to declare that its names are numbers.
+        counts = isinstance(chosen.features.get(column), Label) and all(map(str.isdecimal, texts))
         try:
-            dtype = text_order.dtype_for(texts, [] if orders else bounds)
+            dtype = "int64" if counts else text_order.dtype_for(texts, [] if orders else bounds)
         except ValueError as error:
-            column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
             why, _, remedy = str(error).rpartition("\n")
             raise SchemaError(
                 f"{'--order-by' if orders else '--split-by'} {column} is text, and {why}\n"
@@ -221,7 +223,7 @@ def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None)
     settle_order(run, chosen)
     specs, known = run.declared.features, published.features if published else {}
     features = {
-        name: _as_declared(feature, specs.get(name, {}))
+        name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
         for name, feature in pictures.as_declared(run, chosen.features).items()
     }
     features = for_detection(features) if chosen.has_boxes else features
@@ -252,6 +254,13 @@ def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None)
     if not chosen.conflicts:
         parser_layout(schema)
     return Schema.from_spec(schema.to_spec())
+
+
+def _with_default(feature: Feature, published: Feature | None) -> Feature:
+    """An increment keeps a published default without being told."""
+    default = getattr(published, "default", None)
+    inherits = type(feature) is type(published) and getattr(feature, "default", 0) is None
+    return feature.but(default=default) if inherits else feature
 
 
 def _is_kept(structure: Structure, features: dict[str, Feature]) -> bool:

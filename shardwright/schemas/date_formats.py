@@ -77,6 +77,9 @@ def read(texts: pa.Array, format: str, unit: str) -> pa.Array:
     """In the format's own type, with a null for each text that is not exactly such a time."""
     encoded = texts.dictionary_encode()
     folded = pc.ascii_lower(pc.ascii_trim_whitespace(encoded.dictionary))
+    if "." not in format:
+        # pandas writes 20240930 as 20240930.0 in a column that has gaps.
+        folded = pc.replace_substring_regex(folded, r"^(\d+)\.0$", r"\1")
     found = pc.extract_regex(folded, compiled(format).pattern)
     fields = dict(zip(found.type.names, found.flatten(), strict=True))
     days, is_day = _days(fields, len(found))

@@ -135,6 +135,7 @@ def test_text_that_does_not_sort_as_it_is_meant_is_refused(plan, texts):
         (["Ann", "Bob", "May"], {}),
         (["9/30/2024", "10/1/2024"], {"parse": "%m/%d/%Y", "drop": True}),
         (["10", "9"], {"dtype": "binary"}),
+        ([9, 10], LABEL),
     ],
 )
 def test_steps_come_in_the_order_that_is_meant(convert, texts, spec):
@@ -160,17 +161,17 @@ def test_plain_tensorflow_sees_a_default(convert):
     features = {"n": {"default": -1}, "s": {"default": "?"}, "none": {"default": 5}}
     features["v"] = {"dtype": "float32", "shape": [2], "default": 9}
     convert(columns, features, incremental=True)
-    output = convert({"n": [8]}, features, "b", incremental=True).output
+    output = convert({"n": [8, None]}, {}, "b", incremental=True).output
 
     shards = sorted(map(str, span_file(output, "").parent.glob("span-*/*.tfrecord")))
     spec = {name: tf.io.FixedLenFeature([], tf.int64) for name in ("n", "none")}
     spec |= {"s": tf.io.FixedLenFeature([], tf.string), "v": tf.io.FixedLenFeature([2], tf.float32)}
     parsed = tf.io.parse_example(list(tf.data.TFRecordDataset(shards)), spec)
     assert {name: one.numpy().tolist() for name, one in parsed.items()} == {
-        "n": [-1, 7, 8],
-        "s": [b"?", b"a", b"?"],
-        "v": [[9, 9], [1, 9], [9, 9]],
-        "none": [5, 5, 5],
+        "n": [-1, 7, 8, -1],
+        "s": [b"?", b"a", b"?", b"?"],
+        "v": [[9, 9], [1, 9], [9, 9], [9, 9]],
+        "none": [5, 5, 5, 5],
     }
     with pytest.raises(SchemaError, match="n cannot change"):
         convert({"n": [None, 1]}, features | {"n": {"default": 0}}, "c", incremental=True)
