@@ -120,7 +120,7 @@ def test_a_changed_feature_gets_its_natural_type(tmp_path):
 
     expected = {
         "x": pa.array([0.5, 0.25], pa.float32()),
-        "n": pa.array([1, None], pa.int8()),
+        "n": pa.array([1, -1], pa.int8()),
         "pet": ["dog", "cat"],
         "tags": [["b", None], []],
         "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.int64(), 2)),
