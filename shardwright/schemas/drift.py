@@ -14,6 +14,9 @@ def evolve(old: Schema, new: Schema) -> Schema:
     features, refused = {}, []
     for name in old.features | new.features:
         before, after = old.features.get(name), new.features.get(name)
+        # Foreign records show less of a shape than the published schema may know.
+        if beside := getattr(after, "beside", None):
+            after = beside(before)
         both = _evolved(old, name, before, after)
         if both is None:
             lines = ["absent" if one is None else schema_line(one) for one in (before, after)]
