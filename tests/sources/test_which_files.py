@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -273,6 +274,15 @@ def test_a_format_that_is_not_supported_is_called_so(tmp_path, name):
         with pytest.raises(sw.SourceError, match="supported") as error:
             sw.plan(source)
         assert "--format" not in str(error.value)
+
+
+def test_a_pandas_store_is_not_read_as_its_inner_blocks(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["df/block0_values"] = np.zeros((3, 2))
+        file["df"].attrs["pandas_type"] = "frame"
+
+    with pytest.raises(sw.SourceError, match="is a pandas HDF5 store, which is not supported"):
+        sw.plan(tmp_path)
 
 
 def test_the_format_that_is_suggested_for_text_works(tmp_path):
