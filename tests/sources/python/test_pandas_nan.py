@@ -29,3 +29,12 @@ def test_a_series_in_a_tuple_is_filled_too(out):
     sw.convert((np.arange(2), y), out, schema={"features": {"f1": {"default": 9}}}, verify=False)
 
     assert loaded(out) == [(0, 1), (1, 9)]
+
+
+def test_a_label_of_whole_numbers_with_a_gap_takes_its_default(out):
+    schema = {"features": {"y": {"type": "label", "default": "unknown"}}}
+
+    sw.convert(pd.DataFrame({"y": [1, None]}), out, schema=schema, verify=False)
+
+    names = sw.schema(out).features["y"].names
+    assert [names[record["y"]] for record in loaded(out)] == ["1", "unknown"]
