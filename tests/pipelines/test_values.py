@@ -1,9 +1,11 @@
 """Labels, order, defaults and declared keys, from the source to the records."""
 
 import datetime as dt
+import shutil
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -235,3 +237,17 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 
     assert rejected == [rows, rows, rows, 1]
     assert peak_kb < 700_000
+
+
+def test_a_released_data_set_with_defaults_loads_and_grows(convert, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "released/format-1/defaults", tmp_path / "out")
+    columns = {"n": pa.nulls(1), "pair": [[None, 2]], "y": ["b"], "price": [Decimal("2.5")]}
+    features = {"n": {"default": -1}, "pair": {"shape": [2], "default": 9}, "y": LABEL}
+
+    output = convert(columns, features, float32=True, incremental=True).output
+
+    assert sw.verify(output).records == 3
+    assert column(output, "n") == [-1, 7, -1]
+    assert column(output, "pair") == [[9, 9], [1, 9], [9, 2]]
+    assert names_of(output) == ["u", "a", "b"]
+    assert column(output, "price") == [15, 15, 25]
