@@ -98,7 +98,8 @@ def _fulfils(feature: Feature, name: str, declared: Declared) -> bool:
     except UsageError:
         return False
     held = feature.to_spec()
-    # Names are added to as data arrives.
+    spec = declared.features[name]
+    # Names are added to as data arrives, and a default may take the place of the nulls.
     names_fit = {*asked.get("names", ())} <= {*held.get("names", ())}
-    keys = declared.features[name].keys() - {"names"}
+    keys = spec.keys() - {"names", "nullable" if "default" in spec else None}
     return names_fit and all(asked.get(key) == held.get(key) for key in keys)

@@ -30,9 +30,9 @@ class Converted(NamedTuple):
     files: list[File]
     referenced: list[File]
     fingerprint: str | None
-    """Of its first file. Only incremental runs take fingerprints and digests."""
+    """Of its first file. Only incremental runs take one."""
     digests: dict[str, str]
-    """Of whole files, by path."""
+    """Of whole files, by path, where the run took them."""
     rows: int | None
     """None in the lists of the first release."""
     partial: bool

@@ -111,6 +111,17 @@ def test_a_rewritten_file_keeps_its_splits_or_stops_the_run(tmp_path, out, mode)
     assert held_out(out, 300) == [-1, *first[1:]]
 
 
+def test_the_same_file_written_again_can_be_converted_with_other_options(tmp_path, out):
+    columns = {"id": range(300), "other": range(300)}
+    sw.convert(write_parquet(tmp_path / "a.parquet", columns), out, **OPTIONS)
+    first = held_out(out)
+
+    write_parquet(tmp_path / "a.parquet", columns)
+    sw.convert(tmp_path / "a.parquet", out, overwrite=True, columns="id", **OPTIONS)
+
+    assert held_out(out) == first
+
+
 def test_a_rolling_window_passes_but_not_old_rows_under_the_next_name(tmp_path, out):
     options = OPTIONS | {"overwrite": True}
     old = write_ids(tmp_path / "in/day-1.parquet", range(300))

@@ -24,7 +24,7 @@ from shardwright.schemas import arrays, drift
 from shardwright.schemas.checks import Problem, check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
-from shardwright.sources.base import Batch
+from shardwright.sources.base import Batch, Piece
 from shardwright.sources.batches import refuse_changed
 from shardwright.sources.images.batches import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
@@ -110,7 +110,8 @@ def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
             output.add(rows)
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
             repairs.update(_report_repairs(batch, good, output))
-            _report_digests(run, {file for _, file in batch.referenced}, output)
+            if run.options.incremental:
+                _report_digests({file for _, file in batch.referenced}, output)
             _report_referenced(batch, output)
             if len(strata):
                 strata += np.bincount(reordering.strata_of(rows[STRATUM]), minlength=len(strata))
@@ -119,9 +120,7 @@ def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
             if rejected > run.options.budget(item.total_rows) + _PATIENCE and read < item.task.rows:
                 listed = [output.finish().attachments["rejected"]]
                 raise rejections.too_many(run, listed, rejected, item.total_rows, complete=False)
-        # A unit's fingerprint covers all of its first file, if that is small.
-        begun = [piece.unit.files for piece in pieces if piece.start == 0]
-        _report_digests(run, {f for one in begun for f in one[is_sampled_whole(one[0]) :]}, output)
+        _report_digests(_to_digest(run, recipe, pieces), output)
         refuse_changed({file for piece in pieces for file in piece.unit.files})
         return output.finish(read=read, rejected=rejected, repairs=repairs, strata=strata.tolist())
 
@@ -175,11 +174,21 @@ def _report_repairs(batch: Batch, good: arrays.Mask, output: TaskOutput) -> list
     return [repair.kind for repair in kept]
 
 
-def _report_digests(run: Run, files: set[File], output: TaskOutput) -> None:
-    """Taken while the files are in the page cache. In a bucket, the version is proof enough."""
+def _to_digest(run: Run, recipe: Recipe, pieces: list[Piece]) -> set[File]:
+    """The files of which a later run will ask whether their content has changed."""
+    begun = [piece for piece in pieces if piece.start == 0]
     if run.options.incremental:
-        local = (file for file in sorted(files) if file.size and not storage.is_remote(file.path))
-        output.attach_lines("digests", [[file.path, digest(file)] for file in local])
+        # A unit's fingerprint covers all of its first file, if that is small.
+        units = (piece.unit.files for piece in begun)
+        return {file for files in units for file in files[is_sampled_whole(files[0]) :]}
+    may_shift = recipe.splits_by_place and recipe.format != "python" and not run.options.limit
+    return {file for piece in begun if may_shift and piece.stop > 1 for file in piece.unit.files}
+
+
+def _report_digests(files: set[File], output: TaskOutput) -> None:
+    """Taken while the files are in the page cache. In a bucket, the version is proof enough."""
+    local = (file for file in sorted(files) if file.size and not storage.is_remote(file.path))
+    output.attach_lines("digests", [[file.path, digest(file)] for file in local])
 
 
 def _report_referenced(batch: Batch, output: TaskOutput) -> None:
