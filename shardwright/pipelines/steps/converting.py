@@ -133,9 +133,10 @@ def _checked_rows(
     checked, misfits = check(batch.columns, as_prepared(features) | recipe.helpers)
     rows, unrouted = router.route(checked, batch)
     unread = {problem.row for problem in batch.problems}
-    later = [
-        one for one in misfits + unrouted + _oversized(checked, features) if one.row not in unread
-    ]
+    # Measuring rows of a wrongly huge shape would take gigabytes.
+    all_bad = len({one.row for one in misfits}) == len(checked)
+    oversized = [] if all_bad else _oversized(checked, features)
+    later = [one for one in misfits + unrouted + oversized if one.row not in unread]
     named: dict[tuple[int, str], Problem] = {}
     for problem in batch.problems + later:
         if helper := recipe.helpers.get(problem.feature):
