@@ -146,7 +146,7 @@ class Options(BaseModel):
     format: Annotated[str | None, Lower] = option(None, "the kind of source, if in doubt", "NAME")
     columns: Names | None = option(None, "keep only these columns", "A,B", min_length=1)
     header: Names | None = option(
-        None, "the columns' names, for CSV files that have no header", "A,B", min_length=1
+        None, "names for CSV files without a header, or first-row", "A,B", min_length=1
     )
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = option(
         None, "the sign between CSV cells (default: the one that the file shows)", "SIGN|tab"
@@ -155,7 +155,7 @@ class Options(BaseModel):
         option(None, "how a CSV cell writes a quote in its text", "double|backslash|none")
     )
     null: Annotated[tuple[str, ...], BeforeValidator(_words)] | None = option(
-        None, "the CSV cells that mean null, in any column", "NA,-"
+        None, "the CSV cells that mean null, in any column; '' keeps blank rows", "NA,-"
     )
     encoding: Annotated[str, BeforeValidator(_encoding)] | None = option(
         None, "the CSV files' text encoding (default: utf-8)", "NAME"
