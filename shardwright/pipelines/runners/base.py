@@ -73,8 +73,6 @@ class Runner(ABC):
         from apache_beam.options.pipeline_options import PipelineOptions
 
         flags = [flag for flag in self.flags if flag != _SHARED]
-        # Beam calls logging.basicConfig(), which would make the caller's own call do nothing.
-        logging.root.addHandler(placeholder := logging.NullHandler())
         try:
             settings = PipelineOptions(flags, save_main_session=False, **overrides)
             return beam.Pipeline(runner, settings)
@@ -82,8 +80,6 @@ class Runner(ABC):
             raise UsageError(f"--runner {self.name}: {error}") from None
         except SystemExit:
             raise UsageError(f"Beam cannot read its options: {' '.join(self.flags)}") from None
-        finally:
-            logging.root.removeHandler(placeholder)
 
     @contextlib.contextmanager
     def reporting(self, watcher: Watcher) -> Iterator[None]:
@@ -91,7 +87,8 @@ class Runner(ABC):
         from shardwright.transforms.failures import Failure
 
         try:
-            yield
+            with _without_basic_config():
+                yield
         except Exception as error:
             if watcher.failure is not None:
                 raise watcher.failure from None
@@ -182,3 +179,17 @@ def quiet(library: str = "apache_beam") -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def _without_basic_config() -> Iterator[None]:
+    """Beam keeps calling `logging.basicConfig`, after which the caller's own does nothing."""
+    stand_in = logging.StreamHandler()
+    # It prints what Python would if there were no handler at all.
+    stand_in.setLevel(logging.WARNING)
+    stand_in.addFilter(lambda _: logging.root.handlers[:1] == [stand_in])
+    logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(stand_in)
