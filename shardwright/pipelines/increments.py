@@ -47,6 +47,7 @@ def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
     state.adds = True
     state.kept_spans = [span.name for span in manifest.spans if span.name not in increment.replaced]
     state.missing = list(dict.fromkeys(one.path for one in increment.missing))
+    state.carried = [one for one in increment.missing if one.span.name in increment.replaced]
     state.notes += _notes(increment)
     if increment.units and run.options.shares and not manifest.key_types:
         _recover_key_types(run, state, published, listed)
@@ -101,12 +102,15 @@ def increment_of(
         dropped = list({id(one): one for m in found for one in m.gone}.values()) + dropped
     stale |= {one.span.name: f"{one.path} has been replaced" for one in dropped}
     missing = _without(gone, dropped)
-    if lost := [one for one in missing if one.span.name in stale]:
-        span = lost[0].span.name
+    stranded = [one for one in missing if one.span.name in stale]
+    can_carry = all(one.records is not None for one in stranded)
+    if stranded and not (can_carry and on_missing == "replace"):
+        span = stranded[0].span.name
+        carry = "carry its records over with --on-missing replace, " if can_carry else ""
         raise SchemaError(
             f"{stale[span]}, so {span} must be made again, but that span also holds the records "
-            f"of {lost[0].path}, which is gone; nothing was published.\nRestore that file, or run "
-            f"with --on-missing drop, which deletes {_records_and_files(gone)}."
+            f"of {stranded[0].path}, which is gone; nothing was published.\nRestore that file, "
+            f"{carry}or run with --on-missing drop, which deletes {_records_and_files(gone)}."
         )
     units = [
         unit

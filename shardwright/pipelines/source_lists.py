@@ -39,6 +39,8 @@ class Converted(NamedTuple):
     """`--limit` ended the run here."""
     dealt_as: str
     """The name whose hash gave its rows their splits."""
+    records: dict[str, int] | None = None
+    """How many it has in each split, if they lie there together and in the order of the list."""
 
     @property
     def path(self) -> str:
@@ -105,6 +107,7 @@ def as_line(one: Converted) -> dict[str, Any]:
         "rows": one.rows,
         "partial": one.partial,
         "dealt_as": one.dealt_as,
+        "records": one.records,
     }
 
 
@@ -126,6 +129,7 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
         line.get("rows"),
         line.get("partial", False),
         line.get("dealt_as", line["name"]),
+        line.get("records"),
     )
 
 
@@ -179,6 +183,9 @@ def records_of(units: list[Converted]) -> tuple[int, bool]:
         records = sum(split.records for split in span.splits.values())
         if len(ours) == span.source_files:
             total += records
+            continue
+        if ours[0].records is not None:
+            total += sum(sum((one.records or {}).values()) for one in ours)
             continue
         total += min(records, sum(records if one.rows is None else one.rows for one in ours))
         exact &= ours[0].rows is not None and records == span.read

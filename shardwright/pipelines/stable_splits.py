@@ -59,11 +59,15 @@ def history(output: str, manifest: Manifest | None) -> list[Converted]:
 
 
 def deal(
-    extents: Iterable[Extent], sources: Sequence[str], published: list[Converted], kept: list[str]
+    extents: Iterable[Extent],
+    sources: Sequence[str],
+    published: list[Converted],
+    kept: list[str],
+    carried: list[Converted],
 ) -> Dealing:
     """A file keeps the name that it, or the file that it replaces, was published under."""
     listed, kept_spans = list(extents), set(kept)
-    paths = {extent.unit.files[0].path for extent in listed}
+    paths = {extent.unit.files[0].path for extent in listed} | {one.path for one in carried}
     known = {one.path: one for one in published}
     staying = [one for one in published if one.span.name in kept_spans or one.path in paths]
     gone = [one for one in published if one.span.name not in kept_spans and one.path not in paths]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from shardwright.pipelines.choosing import Draft
 from shardwright.pipelines.receipts import Receipt
+from shardwright.pipelines.source_lists import Converted
 from shardwright.pipelines.stable_splits import Dealing
 from shardwright.records.parts import Part
 from shardwright.records.spills import Block
@@ -25,6 +26,8 @@ class State:
     """The published spans that stay."""
     missing: list[str] = field(default_factory=list)
     """Deleted source files whose records stay."""
+    carried: list[Converted] = field(default_factory=list)
+    """Those of them whose span is replaced, so that their records move to the new one."""
     overwrite_loss: str = ""
     """A sentence on the records that could not be converted again."""
     key_types: dict[str, str] = field(default_factory=dict)

@@ -117,11 +117,11 @@ def test_the_data_set_holds_the_rows_that_it_should(ask, tmp_path, out, seed):
     job = {"source": str(source.folder), "output": str(out), "split": "train=.5,test=.5"}
     job |= {"split_by": "user" if by_user else None, "shuffle": seed % 2 == 1, "verify": False}
     source.add(None)
-    first = rng.choice([{}, {"limit": 30}, {"incremental": True}])
+    source.add(None)
+    first = rng.choice([{}, {"limit": 35}, {"incremental": True}])
     sw.convert(**job | first)
-    published = {
-        day: (name, ids[: first.get("limit")]) for day, (name, ids) in source.files.items()
-    }
+    published = dict(list(source.files.items())[: 1 if "limit" in first else 2])
+    published = {day: (name, ids[: first.get("limit")]) for day, (name, ids) in published.items()}
     splits, outcomes = {}, Counter()
 
     for _ in range(NIGHTS):
@@ -164,6 +164,7 @@ def test_the_data_set_holds_the_rows_that_it_should(ask, tmp_path, out, seed):
                 source.write(day, ids + sorted(set(source.files[day][1]) - set(ids)))
         elif "also holds the records" in error:
             assert kept
+            assert choice != "replace" or job["shuffle"]
         else:
             assert re.search("which is gone, so it may hold the same", error), error
             assert (renamed and choice is None) or "has the size of" in error

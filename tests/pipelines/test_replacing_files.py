@@ -15,7 +15,7 @@ from shardwright.schemas.manifest import Span, Split
 from shardwright.sources.base import Unit
 from shardwright.storage import File
 from tests.pipelines.stored import stored
-from tests.support import manifest_of, span_file, write_parquet
+from tests.support import loaded, manifest_of, span_file, write_parquet
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_replace_does_not_take_the_next_delivery_for_a_new_version(spans, now):
         increment(spans, now)
 
 
-def test_replace_never_gives_up_an_expired_file_of_the_same_span():
+def test_replace_never_gives_up_an_expired_file_whose_records_cannot_be_found():
     with pytest.raises(sw.SchemaError, match=r"d=1/a.pq, which is gone(.|\n)*deletes 20 records"):
         increment(["d=1/a.pq d=2/a.pq"], "d=2/b.pq")
 
@@ -89,6 +89,40 @@ def test_the_advice_keeps_an_expired_day_and_counts_what_it_deletes(night, tmp_p
 
     assert stored(out, "x") == [1, 1, 1, 20]
     assert "--on-missing drop deletes 3 records" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"split": "train=.5,test=.5"}, {"compression": "gzip", "shuffle": True}]
+)
+def test_an_expired_day_outlives_the_span_that_it_shared(tmp_path, out, more):
+    schema = {"features": {"x": {"min": 0}, "shop": {"type": "label"}}}
+    options = {"schema": schema, "max_errors": 4, "shards": 2} | more
+
+    def deliver(name, values, **others):
+        shops, tags = [f"shop {v % 3}" for v in values], [[v] * (v % 3) for v in values]
+        write_parquet(
+            tmp_path / f"in/{name}.parquet", {"x": values, "shop": shops, "tags": tags} | others
+        )
+
+    def records():
+        splits = manifest_of(out)["spans"][0]["splits"]
+        rows = ((split, row) for split in splits for row in loaded(out, split))
+        return {row["x"]: (split, row["shop"], row["tags"]) for split, row in rows}
+
+    for day in range(3):
+        deliver(f"day={day}/a", [-1, *range(day * 20, day * 20 + 20)])
+    sw.convert(tmp_path / "in", out, **options | {"shuffle": False})
+    before = records()
+    shutil.rmtree(tmp_path / "in")
+    deliver("day=1/b", [-1, *range(20, 40), 100], **{} if "split" in more else {"extra": [1.5] * 22})
+
+    result = sw.convert(tmp_path / "in", out, incremental=True, on_missing="replace", **options)
+
+    after = records()
+    assert after.pop(100)[2] == [100]
+    assert (after, result.verified, sw.verify(out).records) == (before, True, 61)
+    assert "--on-missing drop deletes" in " ".join(result.notes)
+    assert len(result.missing) == 2
 
 
 @pytest.mark.parametrize("limit", [2, 3, 4])

@@ -1,5 +1,6 @@
 """The pass over the source: read, check against the schema, route, and write or spill."""
 
+import itertools
 from collections import Counter
 from typing import NamedTuple
 
@@ -7,15 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.errors import SchemaError
 from shardwright.pipelines import increments, receipts, rejections, requests, stable_splits, staging
 from shardwright.pipelines.outputs import Destination, TaskOutput, format_inputs
 from shardwright.pipelines.receipts import Receipt
-from shardwright.pipelines.recipe import STRATUM, Recipe, read_recipe, source_for
+from shardwright.pipelines.recipe import SPLIT, STRATUM, Recipe, read_recipe, source_for
 from shardwright.pipelines.routing import Router
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.source_lists import digest, is_sampled_whole
 from shardwright.pipelines.state import State
-from shardwright.pipelines.steps import reordering, surveying
+from shardwright.pipelines.steps import carrying, reordering, surveying
 from shardwright.pipelines.steps.surveying import Handover
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
@@ -57,10 +59,11 @@ def after_discovering(run: Run, state: State, results: list[dict[str, Feature]])
     rows, earlier = surveying.rows_to_read(run, state), receipts.earlier_runs(run)
     run.watcher.begin("Converting", rows)
     ways = 1 if recipe.split_rule == "strata" else reordering.first_fan_out(run, state)
-    return state, (
+    converting = (
         Item(path, task, Destination(ways, task.nbytes), earlier, rows, state.dealing.of(task))
         for task in tasks
     )
+    return state, itertools.chain(carrying.items(run.output, state.carried, path, ways), converting)
 
 
 def _in_line_with_published(run: Run, state: State) -> Recipe | None:
@@ -72,20 +75,32 @@ def _in_line_with_published(run: Run, state: State) -> Recipe | None:
         named = {*run.declared.features, *(run.options.columns or ())}
         state.notes += drift.column_changes(manifest.dataset_schema, state.draft.features, named)
     if state.recipe is None:
+        if state.carried:
+            raise SchemaError(
+                f"{state.carried[0].span.name} must be made again, and the records of "
+                f"{state.carried[0].path}, which is gone, can be carried over only beside new "
+                "rows; nothing was published.\nRun again when there are some, or restore that file."
+            )
         return None
     recipe = read_recipe(state.recipe)
+    if carried := [split for one in state.carried for split in one.records or ()]:
+        recipe = recipe.model_copy(update={"splits": [*dict.fromkeys(recipe.splits + carried)]})
     earlier = manifest if manifest and stable_splits.splits_alike(manifest, run.options) else None
     if recipe.splits_by_place and (earlier or len(run.sources) > 1):
         sources = run.with_all_sources().sources
         published = stable_splits.history(run.output, earlier)
         extents = surveying.read_extents(state)
-        state.dealing = stable_splits.deal(extents, sources, published, state.kept_spans)
+        state.dealing = stable_splits.deal(
+            extents, sources, published, state.kept_spans, state.carried
+        )
     before = stable_splits.published_types(earlier) | state.key_types if earlier else {}
     types = stable_splits.key_types(recipe, before, run.options.float32)
     return stable_splits.with_key_types(recipe, types)
 
 
-def convert(run: Run, item: Item) -> Receipt:
+def convert(run: Run, item: Item | carrying.Item) -> Receipt:
+    if isinstance(item, carrying.Item):
+        return carrying.carry(run, item)
     recipe, pieces = read_recipe(item.recipe), item.task.pieces
     inputs = [pieces, run.declared.features, run.options.source_settings, item.dealt_as]
     inputs += format_inputs(run, recipe, item.destination)
@@ -106,6 +121,8 @@ def _convert(run: Run, recipe: Recipe, item: Item) -> Receipt:
             rows, problems = _checked_rows(batch, recipe, router)
             good = np.ones(len(rows), bool)
             good[[problem.row for problem in problems]] = False
+            if not recipe.reorders and (problems or len(recipe.splits) > 1):
+                _report_splits(batch, np.where(good, arrays.numbers_of(rows[SPLIT]), -1), output)
             rows = rows.filter(arrays.from_numbers(good)) if problems else rows
             output.add(rows)
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
@@ -173,6 +190,15 @@ def _report_repairs(batch: Batch, good: arrays.Mask, output: TaskOutput) -> list
     ]
     output.attach_lines("repaired", lines)
     return [repair.kind for repair in kept]
+
+
+def _report_splits(batch: Batch, splits: arrays.Array, output: TaskOutput) -> None:
+    """For each unit: how many rows were rejected, and how many went to each split."""
+    names, _, sizes = zip(*batch.origins, strict=True)
+    width = int(splits.max(initial=0)) + 2
+    cells = np.repeat(np.arange(len(names)) * width + 1, sizes) + splits
+    counts = np.bincount(cells, minlength=len(names) * width).reshape(-1, width)
+    output.attach_lines("splits", [[names, counts.tolist()]])
 
 
 def _to_digest(run: Run, recipe: Recipe, pieces: list[Piece]) -> set[File]:

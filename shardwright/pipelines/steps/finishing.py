@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from shardwright.errors import some
 from shardwright.pipelines import increments, receipts, rejections, source_lists, staging
 from shardwright.pipelines.choosing import Draft
 from shardwright.pipelines.outputs import GATHERED
+from shardwright.pipelines.recipe import read_recipe
 from shardwright.pipelines.run import Run
 from shardwright.pipelines.source_lists import Converted
 from shardwright.pipelines.state import State
@@ -90,11 +92,24 @@ def _converted(run: Run, state: State, span: Span) -> Iterator[Converted]:
     for name, file in receipts.attached_lines(run.parts, *state.attachments.get("referenced", ())):
         referenced.setdefault(name, {})[File(*file)] = None
     digests = dict(receipts.attached_lines(run.parts, *state.attachments.get("digests", ())))
-    left, is_cut = state.read, state.read < state.survey.rows
+    recipe = read_recipe(state.recipe) if state.recipe else None
+    in_order = recipe and not recipe.reorders and recipe.split_rule != "strata"
+    elsewhere = _outside_first_split(run, state, recipe.splits) if recipe and in_order else {}
+    left = state.read
+    for one in state.carried:
+        rows = sum((one.records or {}).values())
+        left -= rows
+        yield one._replace(span=span, rows=rows, records=one.records if in_order else None)
+    is_cut = left < state.survey.rows
     for extent in surveying.read_extents(state):
         unit, rows = extent.unit, min(extent.rows, left)
         left -= rows
         others = list(referenced.get(unit.name, ()))
+        records = None
+        if recipe and in_order:
+            counts = elsewhere.get(unit.name, Counter())
+            counts[recipe.splits[0]] = rows - counts.total()
+            records = {split: number for split, number in counts.items() if split and number}
         yield Converted(
             span=span,
             name=unit.name,
@@ -105,9 +120,20 @@ def _converted(run: Run, state: State, span: Span) -> Iterator[Converted]:
             rows=rows,
             partial=is_cut and not left,
             dealt_as=state.dealing.names.get(unit.name, unit.name),
+            records=records,
         )
         if is_cut and not left:
             return
+
+
+def _outside_first_split(run: Run, state: State, splits: list[str]) -> dict[str, Counter[str]]:
+    """By unit and split, with the rejected rows under an empty name."""
+    found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for names, table in receipts.attached_lines(run.parts, *state.attachments.get("splits", ())):
+        for name, (rejected, _, *others) in zip(names, table, strict=True):
+            if rejected or any(others):
+                found[name].update(dict(zip(splits[1:], others, strict=False)) | {"": rejected})
+    return found
 
 
 def _null_notes(published: Schema, draft: Draft | None, statistics: dict[str, Any]) -> list[str]:
