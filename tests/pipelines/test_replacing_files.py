@@ -114,7 +114,9 @@ def test_an_expired_day_outlives_the_span_that_it_shared(tmp_path, out, more):
     sw.convert(tmp_path / "in", out, **options | {"shuffle": False})
     before = records()
     shutil.rmtree(tmp_path / "in")
-    deliver("day=1/b", [-1, *range(20, 40), 100], **{} if "split" in more else {"extra": [1.5] * 22})
+    deliver(
+        "day=1/b", [-1, *range(20, 40), 100], **{} if "split" in more else {"extra": [1.5] * 22}
+    )
 
     result = sw.convert(tmp_path / "in", out, incremental=True, on_missing="replace", **options)
 
