@@ -17,7 +17,7 @@ from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest, TemplateMet
 
 from shardwright.cli import template
 from shardwright.cli.arguments import parse
-from shardwright.pipelines.jobs import read_job
+from shardwright.conversion.job_files import read_job
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"

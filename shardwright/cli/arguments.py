@@ -39,7 +39,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _add_options(parser: argparse.ArgumentParser, names: Sequence[str] | None = None) -> None:
-    from shardwright.pipelines.options import OPTIONS, flag
+    from shardwright.conversion.options import OPTIONS, flag
 
     for name, traits in OPTIONS.items():
         if names is None or name in names:

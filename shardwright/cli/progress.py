@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.pipelines.progress import Watcher
+from shardwright.conversion.progress import Watcher
 
 _LINE_SECONDS = 10
 

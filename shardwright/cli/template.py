@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright.cli.main import main
-from shardwright.pipelines.options import OPTIONS, flag
+from shardwright.conversion.options import OPTIONS, flag
 
 # The launcher names the runner itself, and data in memory cannot be a parameter.
 _PARAMETERS = {name: one for name, one in OPTIONS.items() if name not in ("runner", "batched")}

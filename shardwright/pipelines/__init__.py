@@ -1,1 +1,1 @@
-"""Job options, the convert and verify graphs, runners and publishing."""
+"""convert, plan, verify and export, and the runners that they run on."""

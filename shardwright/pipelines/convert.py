@@ -6,6 +6,11 @@ import time
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion import progress, staging, status
+from shardwright.conversion.job import Run
+from shardwright.conversion.job_files import Job, is_paths, read_job
+from shardwright.conversion.result import Result
+from shardwright.conversion.spooling import with_spooled
 from shardwright.errors import (
     JobStillRunningError,
     ShardwrightError,
@@ -13,11 +18,7 @@ from shardwright.errors import (
     naming_true_cause,
     output_error,
 )
-from shardwright.pipelines import progress, runners, staging, status
-from shardwright.pipelines.jobs import Job, is_paths, read_job
-from shardwright.pipelines.result import Result
-from shardwright.pipelines.run import Run
-from shardwright.pipelines.spooling import with_spooled
+from shardwright.pipelines import runners
 from shardwright.sources import listing
 
 
@@ -97,7 +98,7 @@ def _submit(run: Run, source: Any, runner: runners.Runner, watcher: progress.Wat
     run = run.with_sources_parked(runner.parking(run.scratch))
 
     def build(pipeline: Any, lanes: int) -> None:
-        from shardwright.pipelines import graph
+        from shardwright.transforms import conversion as graph
 
         graph.conversion(pipeline | graph.start(run, lanes), run)
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwright import storage
+from shardwright.dataset.source_types import DictionaryFullError, with_one_dictionary
+from shardwright.dataset.tables import Table, open_table
 from shardwright.errors import OutputError, UsageError, naming_true_cause
-from shardwright.reading.foreign.finding import Paths
-from shardwright.reading.foreign.opening import SampleMisledError
-from shardwright.reading.source_types import DictionaryFullError, with_one_dictionary
-from shardwright.reading.tables import Table, open_table
-from shardwright.schemas.manifest import Document
+from shardwright.inspection.finding import Paths
+from shardwright.inspection.opening import SampleMisledError
+from shardwright.schemas.documents import Document
 
 _ROW_GROUP_BYTES = 32 << 20
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from shardwright.conversion import infer_schema, list_files, resolve_schema
+from shardwright.conversion.job import Run
+from shardwright.conversion.job_files import is_paths, read_job
+from shardwright.conversion.spooling import with_spooled
 from shardwright.errors import naming_true_cause
-from shardwright.pipelines import choosing, runners
-from shardwright.pipelines.jobs import is_paths, read_job
-from shardwright.pipelines.run import Run
-from shardwright.pipelines.spooling import with_spooled
-from shardwright.pipelines.steps import describing, surveying
+from shardwright.pipelines import runners
 from shardwright.schemas.schema import Schema
 
 
@@ -42,22 +42,22 @@ def plan(source: Any = None, **options: Any) -> Plan:
         paths = job.source if is_paths(job.source) else ()
         run = Run(paths, scratch, job.options, job.declared)
         run = with_spooled(run, job.source, in_process=True)
-        state, chunks = describing.begin(run)
-        surveying.merge_surveys(
-            run, state, list(pool.map(partial(describing.describe, run), chunks))
+        state, chunks = list_files.begin(run)
+        infer_schema.merge_surveys(
+            run, state, list(pool.map(partial(list_files.describe, run), chunks))
         )
         assert state.draft is not None
-        items = surveying.discovery_items(run, state)
-        state.draft.settle(list(pool.map(partial(surveying.discover, run), items)))
-    nbytes = surveying.estimated_bytes(run, state)
+        items = infer_schema.discovery_items(run, state)
+        state.draft.settle(list(pool.map(partial(infer_schema.discover, run), items)))
+    nbytes = infer_schema.estimated_bytes(run, state)
     splits = len(job.options.split or state.survey.splits) or 1
     shards = max(splits, math.ceil(nbytes / job.options.shard_bytes))
     return Plan(
         format=state.format,
-        schema=choosing.schema_of(run, state.draft, state.survey, None),
+        schema=resolve_schema.schema_of(run, state.draft, state.survey, None),
         conflicts=state.draft.conflicts,
         files=state.survey.units,
-        rows=surveying.rows_to_read(run, state),
+        rows=infer_schema.rows_to_read(run, state),
         estimated_bytes=nbytes,
         estimated_shards=job.options.shards * splits if job.options.shards else shards,
         notes=state.notes,

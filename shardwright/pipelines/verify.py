@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion import progress
+from shardwright.conversion.job import new_id
+from shardwright.conversion.options import Options
+from shardwright.dataset import consistency, proving
+from shardwright.dataset.datasets import own_folder
+from shardwright.dataset.manifest import read_manifest
 from shardwright.errors import SourceError, VerificationError, naming_true_cause
-from shardwright.pipelines import progress, runners
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.run import new_id
-from shardwright.reading import consistency, proving
-from shardwright.reading.datasets import own_folder
-from shardwright.reading.foreign.finding import Paths, find_files, shared_folder
-from shardwright.schemas.manifest import Document, read_manifest
+from shardwright.inspection.finding import Paths, find_files, shared_folder
+from shardwright.pipelines import runners
+from shardwright.schemas.documents import Document
 
 
 class Verification(Document):
@@ -68,8 +70,8 @@ def verify(
 
 
 def _verify_foreign(path: Paths, schema: object, watcher: progress.Watcher) -> Verification:
-    from shardwright.reading.foreign.census import take_census
-    from shardwright.reading.foreign.opening import with_schema
+    from shardwright.inspection.census import take_census
+    from shardwright.inspection.opening import with_schema
 
     files = find_files(path)
     watcher.begin("Verifying")
@@ -116,7 +118,7 @@ def _check(run_id: str, item: proving.Claim) -> str | None:
 
 
 def _judge(run_id: str, _: None, results: list[str | None]) -> None:
-    from shardwright.pipelines.steps.publishing import verification_error
+    from shardwright.conversion.publish import verification_error
 
     if found := list(filter(None, results)):
         error = verification_error(found, len(results))

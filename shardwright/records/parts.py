@@ -17,7 +17,7 @@ from shardwright.records import digests
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
 from shardwright.schemas.arrays import Array, Offsets
-from shardwright.schemas.manifest import Compression, Document
+from shardwright.schemas.documents import Compression, Document
 
 _GZIP_LEVEL = 2
 _GZIP_HEADER_BITS = 31

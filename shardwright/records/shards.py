@@ -14,7 +14,7 @@ from shardwright.records.digests import Digests
 from shardwright.records.parts import Part, PartFormat, ShardFile, check_marks, marks_of
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.manifest import Compression, Shard
+from shardwright.schemas.documents import Compression
 
 _COPY_BYTES = 4 << 20
 _NEAR = 0.55
@@ -68,8 +68,8 @@ class Joiner(NamedTuple):
     leaves: int
     compression: Compression
 
-    def join(self, cuts: list[Cut], split: str, path: str) -> Shard:
-        """Writes one shard, and its index if the parts kept their sizes for one."""
+    def join(self, cuts: list[Cut], path: str) -> tuple[int, str]:
+        """Writes one shard, with its index if the parts kept sizes. Gives its size and digests."""
         digests = Digests(self.leaves)
         ranges = []
         for cut in cuts:
@@ -95,13 +95,7 @@ class Joiner(NamedTuple):
             size = shard.size
         if self.form.sizes:
             self._write_index(cuts, index_of(path))
-        return Shard(
-            name=storage.basename(path),
-            split=split,
-            records=sum(cut.stop - cut.start for cut in cuts),
-            bytes=size,
-            digests=digests.to_text(),
-        )
+        return size, digests.to_text()
 
     def _path(self, cut: Cut) -> str:
         return storage.join(self.parts_folder, cut.part.file)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.dataset.manifest import Shard
 from shardwright.errors import show_bytes
 from shardwright.reporting import cards, detection, problems
 from shardwright.reporting.spans import FinishedSpan
@@ -14,7 +15,6 @@ from shardwright.reporting.templating import read_template, render
 from shardwright.reporting.thumbnails import thumbnails
 from shardwright.schemas.features import Image
 from shardwright.schemas.layout import Leaf
-from shardwright.schemas.manifest import Shard
 
 _MOST_FEATURES = 200
 _MOST_LABELS = 4

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from shardwright.dataset.manifest import Shard, Span
 from shardwright.schemas import layout
-from shardwright.schemas.manifest import Compression, Shard, Span
+from shardwright.schemas.documents import Compression
 from shardwright.schemas.schema import Schema
 
 

@@ -1,11 +1,12 @@
-"""Reading the YAML files that people type."""
+"""The YAML files that people type, and the JSON files that we write."""
 
+import json
 import math
 import re
-from typing import Any
+from typing import Any, Literal, Self
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shardwright import storage
 from shardwright.errors import UsageError
@@ -14,6 +15,20 @@ MAX_BYTES = 32 << 20
 MAX_NODES = 2_000_000
 MAX_NESTING = 100
 FLOAT = r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)|\.nan"
+
+Compression = Literal["gzip"] | None
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, populate_by_name=True)
+
+    def to_bytes(self, indent: int | None = None) -> bytes:
+        # The json module keeps a NaN default, and file names that are not UTF-8.
+        return json.dumps(self.model_dump(by_alias=True), indent=indent).encode() + b"\n"
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.model_validate(json.loads(data))
 
 
 class _Loader(yaml.CSafeLoader):

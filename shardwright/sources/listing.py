@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
+from shardwright.dataset.listing import Files
 from shardwright.errors import SourceError, UsageError, count, some
-from shardwright.reading.listing import Files
 from shardwright.sources.base import Listed, Unit, suffix_of
 from shardwright.sources.images.formats import SUFFIXES as IMAGE_SUFFIXES
 from shardwright.storage import File

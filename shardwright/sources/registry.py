@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 
 from shardwright.errors import SourceError, UsageError, count, some, suggest
-from shardwright.reading.foreign.finding import refuse_copies
+from shardwright.inspection.finding import refuse_copies
 from shardwright.sources.base import Listed, Source, reading
 from shardwright.sources.images.formats import SUFFIXES, read_head
 from shardwright.sources.listing import Kind, Listing

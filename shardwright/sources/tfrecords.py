@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.dataset.manifest import MANIFEST, read_manifest
 from shardwright.errors import SourceError
-from shardwright.reading.foreign import finding
+from shardwright.inspection import finding
 from shardwright.records import frames
 from shardwright.schemas.features import Feature, Image, Struct
-from shardwright.schemas.manifest import MANIFEST, read_manifest
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import (
     Batch,
@@ -28,8 +28,8 @@ from shardwright.sources.base import (
 )
 
 if TYPE_CHECKING:
-    from shardwright.reading.assembly import Assembler
-    from shardwright.reading.decoding import Decoded
+    from shardwright.dataset.assembly import Assembler
+    from shardwright.dataset.decoding import Decoded
 
 _VAGUE_SUFFIXES = ("no suffix", ".gz", ".zz", ".zlib", ".bin", ".dat", ".data", ".pb")
 _SNIFFED_FILES = 20
@@ -84,8 +84,8 @@ class TFRecords(Source):
 
     def _describe_foreign(self, unit: Unit) -> Description:
         """Reads every record: there is no other way to count them, or to meet each key."""
-        from shardwright.reading.foreign.census import take_census
-        from shardwright.reading.foreign.inference import infer_features, no_features
+        from shardwright.inspection.census import take_census
+        from shardwright.inspection.inference import infer_features, no_features
 
         census = take_census(unit.files, threads=False)
         (counted,) = census.files
@@ -109,7 +109,7 @@ class TFRecords(Source):
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        from shardwright.reading.foreign.conforming import conform
+        from shardwright.inspection.conforming import conform
 
         for piece in pieces:
             note = json.loads(piece.unit.note)
@@ -124,7 +124,7 @@ class TFRecords(Source):
 
 
 def _decoded(piece: Piece, note: dict[str, Any]) -> Iterator["Decoded"]:
-    from shardwright.reading.decoding import decode
+    from shardwright.dataset.decoding import decode
 
     marks = [frames.Mark(*mark) for mark in note.get("marks", [frames.START])]
     start = max(mark for mark in marks if mark.row <= piece.start)
@@ -144,7 +144,7 @@ def _dataset_of(listed: Listed) -> str | None:
 
 def _own_units(folder: str, listed_manifest: Listed) -> Iterator[Unit]:
     """The manifest says which shards there are, so none is missed and no leftover is read."""
-    from shardwright.reading.tables import shards_of
+    from shardwright.dataset.tables import shards_of
 
     manifest, prefix = read_manifest(folder), listed_manifest.name.removesuffix(MANIFEST)
     record_bytes = {
@@ -170,8 +170,8 @@ class _Dataset(NamedTuple):
 @functools.lru_cache(maxsize=8)
 def _dataset(folder: str, run_id: str) -> _Dataset:
     """`run_id` only keeps an earlier data set in the same folder out of the cache."""
-    from shardwright.reading.assembly import Assembler
-    from shardwright.reading.source_types import table_schema
+    from shardwright.dataset.assembly import Assembler
+    from shardwright.dataset.source_types import table_schema
 
     manifest = read_manifest(folder)
     schema = manifest.dataset_schema
@@ -190,7 +190,7 @@ def _as_source(feature: Feature) -> Feature:
 
 
 def _own_rows(decoded: "Decoded", note: dict[str, Any], columns: Sequence[str]) -> pa.RecordBatch:
-    from shardwright.reading.source_types import with_names
+    from shardwright.dataset.source_types import with_names
 
     dataset = _dataset(note["dataset"], note["run"])
     features = dataset.schema.record_features

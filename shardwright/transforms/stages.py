@@ -13,8 +13,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from shardwright.conversion.failures import Failure
 from shardwright.errors import ShardwrightError
-from shardwright.transforms.failures import Failure
 
 Handover = tuple[Any, Iterable[Any]]
 """State for the next gathering step, and the items for the workers before it."""

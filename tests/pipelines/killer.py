@@ -13,7 +13,7 @@ import threading
 import time
 
 import shardwright as sw
-from shardwright.pipelines import graph  # noqa: F401
+from shardwright.transforms import conversion as graph  # noqa: F401
 
 CHANGES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir"}
 

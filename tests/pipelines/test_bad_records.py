@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from shardwright.pipelines.steps import converting, reordering
+from shardwright.conversion import convert_task, reorder
 from shardwright.records import parts
 from tests.support import column, rejections, shard_bytes, write_parquet
 
@@ -116,7 +116,7 @@ def test_an_unreadable_file_is_named_whatever_the_budget(source, out):
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    for module in (converting, reordering, parts):
+    for module in (convert_task, reorder, parts):
         monkeypatch.setattr(module, "MAX_RECORD_BYTES", 1000)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import shardwright as sw
 from shardwright import storage
-from shardwright.pipelines import staging
+from shardwright.conversion import staging
 from tests.stores import files_in
 from tests.support import column, write_parquet
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import shardwright as sw
-from shardwright.reading.assembly import Assembler
-from shardwright.reading.decoding import decode
-from shardwright.reading.tables import ShardFile, Table
+from shardwright.dataset.assembly import Assembler
+from shardwright.dataset.decoding import decode
+from shardwright.dataset.tables import ShardFile, Table
 from shardwright.records.frames import read_blocks
 from tests import strategies, wire
 from tests.foreign import example, write_records

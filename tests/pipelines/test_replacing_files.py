@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.pipelines.increments import increment_of
-from shardwright.pipelines.source_lists import Converted
-from shardwright.schemas.manifest import Span, Split
+from shardwright.conversion.increments.changes import increment_of
+from shardwright.conversion.increments.source_lists import Converted
+from shardwright.dataset.manifest import Span, Split
 from shardwright.sources.base import Unit
 from shardwright.storage import File
 from tests.pipelines.stored import stored

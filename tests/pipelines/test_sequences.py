@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from shardwright.pipelines.steps import reordering
+from shardwright.conversion import reorder
 from shardwright.records import spills
 from tests.support import loaded, write_parquet
 
@@ -42,12 +42,12 @@ def test_scalars_are_the_context_and_lists_are_steps_unless_placed(tmp_path, out
 
 def test_groups_gather_rows_from_many_files_in_several_passes(tmp_path, out, monkeypatch):
     # Small enough that no bucket of the first pass fits in memory.
-    for module in (spills, reordering):
+    for module in (spills, reorder):
         monkeypatch.setattr(module, "SPILL_BYTES", 40_000)
     monkeypatch.setattr(spills, "MAX_FAN_OUT", 4)
-    held, group = [], reordering.grouping.group
+    held, group = [], reorder.grouping.group
     monkeypatch.setattr(
-        reordering.grouping,
+        reorder.grouping,
         "group",
         lambda rows, *rest: (held.append(len(rows)), group(rows, *rest))[1],
     )

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from shardwright.reading import proving
+from shardwright.dataset import proving
 from shardwright.records import kernels
 from shardwright.records.shards import Joiner
 from tests.support import column, manifest_of, shard_bytes, write_parquet

@@ -10,8 +10,7 @@ from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright as sw
-from shardwright.pipelines import write_dataset
-from shardwright.transforms import bundles
+from shardwright.transforms import bundles, write_dataset
 from tests.support import column, loaded, rejections, shard_bytes
 
 

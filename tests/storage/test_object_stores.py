@@ -8,7 +8,7 @@ import pytest
 
 import shardwright as sw
 from shardwright import storage
-from shardwright.pipelines.steps import publishing
+from shardwright.conversion import publish as publishing
 from tests.stores import files_in, shards_in, upload, write_arrays, write_images
 from tests.support import column, shard_bytes, write_parquet
 

@@ -5,10 +5,10 @@ from typing import Any
 from shardwright import storage
 from shardwright.cli.commands import Outcome
 from shardwright.cli.progress import terminal_watcher
+from shardwright.conversion.job_files import read_job
+from shardwright.conversion.result import Result
 from shardwright.errors import count, show_bytes, some
 from shardwright.pipelines.convert import launch
-from shardwright.pipelines.jobs import read_job
-from shardwright.pipelines.result import Result
 from shardwright.reporting.sidecars import REPORT
 from shardwright.reporting.wording import clip
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwright.cli.commands import Outcome
 from shardwright.errors import UsageError, suggest
-from shardwright.reading.inspection.report import inspect
+from shardwright.inspection.report import inspect
 
 
 def run(
@@ -20,7 +20,7 @@ def run(
             raise UsageError("--compression describes your reader, so it needs --spec.")
         found = inspect(path, all=all, show=show)
         return Outcome(found.to_dict(), str(found), int(bool(found.damage)))
-    from shardwright.reading.inspection.diagnosis import diagnose
+    from shardwright.inspection.diagnosis import diagnose
 
     diagnosis = diagnose(path, _imported(spec), compression=compression, all=all)
     return Outcome(diagnosis.to_dict(), str(diagnosis), int(not diagnosis.ok))
@@ -28,7 +28,7 @@ def run(
 
 def _imported(spec: str) -> Any:
     """Runs the user's module, as an import would, and takes one name from it, or two."""
-    from shardwright.reading import runtime
+    from shardwright.dataset import runtime
 
     module, _, names = spec.rpartition(":")
     if not module or not names:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from shardwright.conversion.options import Options
+from shardwright.conversion.progress import Watcher
 from shardwright.errors import UsageError
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.progress import Watcher
 from shardwright.pipelines.runners.base import Build, Runner, take_flags, usable_cores
 from shardwright.pipelines.runners.dask import Dask
 from shardwright.pipelines.runners.dataflow import Dataflow

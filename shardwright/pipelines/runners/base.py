@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion.progress import Watcher
 from shardwright.errors import JobStillRunningError, ShardwrightError, UsageError, true_cause
-from shardwright.pipelines.progress import Watcher
 from shardwright.storage import retries
 
 Build = Callable[[Any, int], Any]
@@ -84,7 +84,7 @@ class Runner(ABC):
     @contextlib.contextmanager
     def reporting(self, watcher: Watcher) -> Iterator[None]:
         """Raises a step's own error in place of the runner's account of it."""
-        from shardwright.transforms.failures import Failure
+        from shardwright.conversion.failures import Failure
 
         try:
             with _without_basic_config():
@@ -118,7 +118,7 @@ def _final_state(job: Any, where: str) -> str | None:
     """Beam raises alike when a job fails and when asking about it does. Only its state tells."""
     from apache_beam.runners.runner import PipelineState
 
-    from shardwright.transforms.failures import Failure
+    from shardwright.conversion.failures import Failure
 
     pauses = retries.pauses()
     while True:

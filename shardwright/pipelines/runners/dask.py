@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from shardwright.conversion.progress import Watcher
 from shardwright.errors import ShardwrightError, UsageError, count
-from shardwright.pipelines.progress import Watcher
 from shardwright.pipelines.runners.base import Build, Runner, quiet, usable_cores, wait_for
 
 _LOOPBACK = "127.0.0.1"

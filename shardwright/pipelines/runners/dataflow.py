@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion.progress import Watcher
 from shardwright.errors import UsageError
-from shardwright.pipelines.progress import Watcher
 from shardwright.pipelines.runners.base import Build, Runner, quiet, wait_for
 
 _SETUP_FILE = Path(__file__).resolve().parents[3] / "setup.py"

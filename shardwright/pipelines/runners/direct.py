@@ -5,9 +5,9 @@ import importlib
 from collections.abc import Iterator
 
 from shardwright import process
-from shardwright.pipelines.progress import Watcher
+from shardwright.conversion.progress import Watcher
+from shardwright.dataset import proving
 from shardwright.pipelines.runners.base import Build, Runner, quiet, usable_cores
-from shardwright.reading import proving
 
 _UNUSED = (
     *("pandas", "scipy", "pymongo", "bson", "boto3"),
@@ -29,7 +29,7 @@ class Direct(Runner):
                 if verifies:
                     stack.enter_context(proving.in_second_process(self.threads))
                 with quiet(), process.importing(without=_UNUSED):
-                    importlib.import_module("shardwright.pipelines.graph")
+                    importlib.import_module("shardwright.transforms.conversion")
             yield
 
     def run(self, build: Build, watcher: Watcher) -> None:

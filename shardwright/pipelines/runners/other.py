@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from shardwright.conversion.progress import Watcher
 from shardwright.errors import UsageError, suggest
-from shardwright.pipelines.progress import Watcher
 from shardwright.pipelines.runners.base import Build, Runner, quiet, wait_for
 
 

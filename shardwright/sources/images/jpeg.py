@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import simplejpeg
 
-from shardwright.reading import jpeg_headers
-from shardwright.reading.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
+from shardwright.dataset import jpeg_headers
+from shardwright.dataset.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
 from shardwright.schemas.arrays import Array
 from shardwright.sources.images.others import Other
 from shardwright.sources.images.picture import BadPictureError, Picture, Size, orientation_in

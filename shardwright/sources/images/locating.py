@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from shardwright import storage
 from shardwright.errors import is_passing
-from shardwright.reading.threads import map_ahead
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
 from shardwright.sources.images.formats import read_head
 from shardwright.sources.images.picture import BadPictureError
 from shardwright.storage import File
+from shardwright.storage.threads import map_ahead
 
 _MOST_BYTES = 2_000_000_000
 _DISK_THREADS, _STORE_THREADS = 1, 8

@@ -13,16 +13,17 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright as sw
 from shardwright import storage
-from shardwright.pipelines import attempts, graph, status
-from shardwright.pipelines.jobs import read_job
-from shardwright.pipelines.run import Run
-from shardwright.pipelines.steps import publishing, sharding, surveying
+from shardwright.conversion import attempts, infer_schema, status, verify_shards
+from shardwright.conversion import publish as publishing
+from shardwright.conversion.job import Run
+from shardwright.conversion.job_files import read_job
+from shardwright.transforms import conversion as graph
 from tests.stores import files_in, shards_in
 from tests.support import column, write_parquet
 
 STEPS = ["begin", "work", "gather", "publish", "conclude"]
 _real = {name: getattr(attempts, name) for name in STEPS}
-_real_finish = sharding.finish
+_real_finish = verify_shards.finish
 
 
 def _step(name, *arguments):
@@ -115,7 +116,7 @@ def test_every_step_may_repeat_in_a_store(source, out, any_store, attempting):
 def test_an_attempt_that_outlives_the_job_harms_nothing(source, any_store, monkeypatch):
     output, made = f"{any_store}/out", []
     monkeypatch.setitem(globals(), "_attempting", lambda attempt: made.append(attempt) or attempt())
-    monkeypatch.setattr(sharding, "finish", _finish)
+    monkeypatch.setattr(verify_shards, "finish", _finish)
     without_launcher(source, output, shards=1, compression="gzip")
     published = contents(output)
 
@@ -169,7 +170,7 @@ def _finish_badly(run, item):
 def test_a_job_that_fails_alone_leaves_no_shard(source, any_store, monkeypatch):
     output = f"{any_store}/out"
     with monkeypatch.context() as patch:
-        patch.setattr(sharding, "finish", _finish_badly)
+        patch.setattr(verify_shards, "finish", _finish_badly)
         with pytest.raises(RuntimeError, match="MemoryError: out of memory"):
             without_launcher(source, output, shards=2)
 
@@ -178,13 +179,13 @@ def test_a_job_that_fails_alone_leaves_no_shard(source, any_store, monkeypatch):
 
 
 def test_an_error_among_lazy_items_is_reported_cleanly(source, out, monkeypatch):
-    plan_tasks = surveying.plan_tasks
+    plan_tasks = infer_schema.plan_tasks
 
     def cut_short(run, state):
         yield from plan_tasks(run, state)
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(surveying, "plan_tasks", cut_short)
+    monkeypatch.setattr(infer_schema, "plan_tasks", cut_short)
     with pytest.raises(sw.OutputError, match=r"^cannot write to .*No space left"):
         sw.convert(source, out)
     assert not list(out.glob("span-*"))

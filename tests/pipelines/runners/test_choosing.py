@@ -3,8 +3,8 @@
 import pytest
 
 import shardwright as sw
+from shardwright.conversion.options import Options
 from shardwright.pipelines import runners
-from shardwright.pipelines.options import Options
 from tests.support import shard_bytes, write_parquet
 
 

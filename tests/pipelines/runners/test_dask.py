@@ -81,7 +81,7 @@ class Spy(distributed.WorkerPlugin):
         self.folder, self.kills = folder, kills
 
     def setup(self, worker):
-        from shardwright.reading.verification import Verifier
+        from shardwright.dataset.verification import Verifier
         from shardwright.records.parts import PartWriter
 
         self.patch = pytest.MonkeyPatch()

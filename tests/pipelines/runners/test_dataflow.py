@@ -13,8 +13,8 @@ from apache_beam.runners.portability.stager import Stager
 
 import shardwright as sw
 from shardwright.cli import template
+from shardwright.conversion.options import Options
 from shardwright.pipelines import runners
-from shardwright.pipelines.options import Options
 from shardwright.storage import objects
 from tests.support import column, write_parquet
 

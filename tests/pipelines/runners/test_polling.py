@@ -12,9 +12,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineRunner
 
 import shardwright as sw
+from shardwright.conversion import publish as publishing
 from shardwright.errors import JobStillRunningError
 from shardwright.pipelines.runners import base
-from shardwright.pipelines.steps import publishing
 from tests.support import column, write_parquet
 
 pytestmark = pytest.mark.usefixtures("impatient")

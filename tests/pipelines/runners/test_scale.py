@@ -2,17 +2,17 @@
 
 import pickle
 
-from shardwright.pipelines.choosing import Draft
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.recipe import Recipe
-from shardwright.pipelines.run import Run
-from shardwright.pipelines.state import State
-from shardwright.pipelines.steps import reordering, surveying
+from shardwright.conversion import infer_schema, reorder
+from shardwright.conversion.job import Run
+from shardwright.conversion.options import Options
+from shardwright.conversion.recipe import Recipe
+from shardwright.conversion.resolve_schema import Draft
+from shardwright.conversion.state import State
+from shardwright.dataset.manifest import Manifest, Span, Split
 from shardwright.records import shards
 from shardwright.records.parts import Part
 from shardwright.records.spills import SPILL_BYTES, Block
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.manifest import Manifest, Span, Split
 from shardwright.sources import listing
 from shardwright.sources.base import Unit
 from shardwright.sources.tasks import Extent
@@ -38,13 +38,13 @@ def test_ten_terabytes_shuffled_stay_within_bounds(tmp_path, monkeypatch):
     size, row_groups = TOTAL // FILES, [(128 * MB // ROW_BYTES, 128 * MB)] * 8
     units = (Unit(f"{n}", (File(f"gs://b/in/{n}", size, 0),)) for n in range(FILES))
     extents = [Extent(unit, size // ROW_BYTES, size, row_groups) for unit in units]
-    monkeypatch.setattr(surveying, "read_extents", lambda state: extents)
+    monkeypatch.setattr(infer_schema, "read_extents", lambda state: extents)
 
-    tasks = list(surveying.plan_tasks(run, state))
+    tasks = list(infer_schema.plan_tasks(run, state))
     assert sum(task.rows for task in tasks) == TOTAL // ROW_BYTES
     files, buckets = [len(tasks)], 1
-    ways = reordering.first_fan_out(run, state)
-    for left in range(reordering.REFINING_PASSES, -1, -1):
+    ways = reorder.first_fan_out(run, state)
+    for left in range(reorder.REFINING_PASSES, -1, -1):
         # Keys are uniform, so one bucket stands for all.
         buckets, block = buckets * ways, SPILL_BYTES // ways
         assert block >= MB
@@ -52,7 +52,7 @@ def test_ten_terabytes_shuffled_stay_within_bounds(tmp_path, monkeypatch):
         state.buckets = [[Block(NAME, 0, n * block, block, 1024, 1 << 63) for n in blocks]]
         assert len(blocks) * buckets < 11_000_000
         assert len(pickle.dumps(state.buckets)) * buckets < 512 * MB
-        if items := reordering.refining_items(run, state, max(left, 1)):
+        if items := reorder.refining_items(run, state, max(left, 1)):
             assert left > 0
             assert max(len(pickle.dumps(item)) for item in items) < MB
             files.append(len(items) * buckets)

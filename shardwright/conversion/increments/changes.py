@@ -1,0 +1,234 @@
+"""What an incremental run converts, and which of the published spans it keeps."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from shardwright import storage
+from shardwright.conversion.increments import replacements, requests, source_lists, stable_splits
+from shardwright.conversion.increments.replacements import Match
+from shardwright.conversion.increments.source_lists import Converted, read_sources
+from shardwright.conversion.job import Run
+from shardwright.conversion.options import flag
+from shardwright.conversion.recipe import read_recipe, source_for
+from shardwright.conversion.state import State
+from shardwright.dataset.manifest import Manifest
+from shardwright.errors import SchemaError, UsageError, count, is_passing, some
+from shardwright.records import grouping
+from shardwright.sources.base import Unit
+
+KEYS = "keys.arrows"
+"""A span's group keys, as Arrow streams one after another."""
+_ANEW = "convert everything anew with --overwrite"
+
+
+class Increment(NamedTuple):
+    units: list[Unit]
+    """The new and changed ones, and the others of the spans that are replaced."""
+    replaced: set[str]
+    missing: list[Converted]
+    """Gone from the source, while their records stay."""
+    dropped: list[Converted]
+
+
+def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
+    manifest = state.manifest
+    assert manifest is not None
+    published, listed = read_sources(run.output, manifest.spans), list(units)
+    if gone := _gone(published, listed):
+        state.overwrite_loss = f"--overwrite would delete {_records_and_files(gone)}."
+    with telling_loss(state.overwrite_loss):
+        _refuse_other_meaning(run, manifest)
+        requests.refuse_other_columns(manifest, run.options.columns, run.declared)
+    increment = increment_of(published, listed, run.options.on_missing)
+    state.adds = True
+    state.kept_spans = [span.name for span in manifest.spans if span.name not in increment.replaced]
+    state.missing = list(dict.fromkeys(one.path for one in increment.missing))
+    state.carried = [one for one in increment.missing if one.span.name in increment.replaced]
+    state.notes += _notes(increment)
+    if increment.units and run.options.shares and not manifest.key_types:
+        _recover_key_types(run, state, published, listed)
+    return iter(increment.units)
+
+
+def _recover_key_types(
+    run: Run, state: State, published: list[Converted], listed: list[Unit]
+) -> None:
+    """The first release left no trace of a key that it did not store, but its files may remain."""
+    known = stable_splits.published_types(state.manifest) if state.manifest else {}
+    columns = [one for one in map(run.declared.column_of, run.options.split_by) if one not in known]
+    if not columns:
+        return
+    units = {unit.files[0].path: unit for unit in listed}
+    same = (
+        units[p] for one in published if (p := one.path) in units and one.is_unchanged(units[p])
+    )
+    source = source_for(run, state.format)
+    state.key_types = stable_splits.types_in(itertools.islice(same, 1), source, columns)
+    if unknown := [column for column in columns if column not in state.key_types]:
+        state.notes.append(
+            f"Neither the data set nor the source shows which type {some(unknown)} had in earlier "
+            "files. Its keys keep their splits only if the new files give it the same."
+        )
+
+
+def increment_of(
+    published: list[Converted], listed: list[Unit], on_missing: str | None
+) -> Increment:
+    known, stale, new = {one.path: one for one in published}, {}, []
+    for unit in listed:
+        if (before := known.get(unit.files[0].path)) is None:
+            new.append(unit.files[0])
+        elif before.partial:
+            stale[before.span.name] = f"--limit left out rows from {before.path} on"
+        elif before.span.name not in stale and not (
+            before.is_unchanged(unit) and before.has_same_references()
+        ):
+            stale[before.span.name] = f"{before.path} has changed"
+    gone = _gone(published, listed)
+    dropped = gone if on_missing == "drop" else replacements.superseded(new, gone)
+    if on_missing in (None, "replace"):
+        # Shards that replace others are accounted for.
+        found = replacements.matches(
+            [file for file in new if not (dropped and replacements.is_shard(file))],
+            _without(gone, dropped),
+            _without(published, gone),
+        )
+        if found and not (on_missing and all(match.sure for match in found)):
+            raise _doubt(found, gone)
+        dropped = list({id(one): one for m in found for one in m.gone}.values()) + dropped
+    stale |= {one.span.name: f"{one.path} has been replaced" for one in dropped}
+    missing = _without(gone, dropped)
+    stranded = [one for one in missing if one.span.name in stale]
+    can_carry = all(one.records is not None for one in stranded)
+    if stranded and not (can_carry and on_missing == "replace"):
+        span = stranded[0].span.name
+        carry = "carry its records over with --on-missing replace, " if can_carry else ""
+        raise SchemaError(
+            f"{stale[span]}, so {span} must be made again, but that span also holds the records "
+            f"of {stranded[0].path}, which is gone; nothing was published.\nRestore that file, "
+            f"{carry}or run with --on-missing drop, which deletes {_records_and_files(gone)}."
+        )
+    units = [
+        unit
+        for unit in listed
+        if (before := known.get(unit.files[0].path)) is None or before.span.name in stale
+    ]
+    return Increment(units, set(stale), missing, dropped)
+
+
+def _gone(published: list[Converted], listed: list[Unit]) -> list[Converted]:
+    paths = {unit.files[0].path for unit in listed}
+    return [one for one in published if one.path not in paths]
+
+
+def _without(units: list[Converted], others: list[Converted]) -> list[Converted]:
+    paths = {one.path for one in others}
+    return [one for one in units if one.path not in paths]
+
+
+def _doubt(found: list[Match], gone: list[Converted]) -> SchemaError:
+    match = next((match for match in found if not match.sure), found[0])
+    if match.sure:
+        replaced = list({id(one): one for match in found for one in match.gone}.values())
+        remedy = f"run with --on-missing replace, which deletes {_records_and_files(replaced)}"
+    else:
+        remedy = (
+            "start its name with that file's, as in day-2-v2 for day-2, and run with --on-missing "
+            f"replace, which then deletes {_records(match.gone[:1])}. --on-missing drop deletes "
+            + _records_and_files(gone)
+        )
+    return SchemaError(
+        f"the new file {match.new[0].path} {match.why} {match.gone[0].path}, which is gone, so it "
+        "may hold the same records; nothing was published.\n"
+        f"If it replaces that file, {remedy}.\n"
+        "To have the records of both, run with --on-missing keep.",
+        {"missing": [one.path for one in gone[:100]]},
+    )
+
+
+def _records(units: list[Converted]) -> str:
+    records, exact = source_lists.records_of(units)
+    return ("" if exact else "up to ") + count(records, "record")
+
+
+def _records_and_files(units: list[Converted]) -> str:
+    paths = dict.fromkeys(one.path for one in units)
+    return f"{_records(units)} of {count(len(paths), 'deleted file')} ({some(paths, 3)})"
+
+
+def _notes(increment: Increment) -> Iterator[str]:
+    if increment.dropped:
+        yield f"Removed {_records_and_files(increment.dropped)}."
+    if increment.missing:
+        paths = dict.fromkeys(one.path for one in increment.missing)
+        yield (
+            f"Kept the records of {count(len(paths), 'deleted file')}: {some(paths, 3)}. "
+            f"--on-missing drop deletes {_records(increment.missing)}."
+        )
+
+
+@contextlib.contextmanager
+def telling_loss(loss: str) -> Iterator[None]:
+    """Adds what --overwrite would delete for good to an error that advises it."""
+    try:
+        yield
+    except (SchemaError, UsageError) as error:
+        if loss and "--overwrite" in str(error):
+            raise type(error)(f"{error}\n{loss}", error.details) from None
+        raise
+
+
+def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:
+    before, now = manifest.options, run.options.meaning()
+    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+        lines = "".join(
+            f"  {flag(name)}: was {before.get(name, 'not given')}, "
+            f"is now {now.get(name, 'not given')}\n"
+            for name in changed
+        )
+        raise UsageError(
+            f"these options would make new records mean something else than the published ones:\n"
+            f"{lines}Use the published options, or {_ANEW}."
+        )
+
+
+def _new_keys(run: Run, state: State) -> Iterator[pa.RecordBatch]:
+    for name in state.attachments.get("keys", ()):
+        yield from pa.ipc.open_stream(storage.read_bytes(storage.join(run.parts, name)))
+
+
+def _published_keys(run: Run, span: str) -> Iterator[pa.RecordBatch]:
+    path = storage.join(run.output, span, KEYS)
+    try:
+        with storage.open_input(path) as file:
+            while file.tell() < file.size():
+                for keys in pa.ipc.open_stream(file):
+                    keys.validate(full=True)
+                    yield keys
+    except (OSError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+        raise source_lists.damaged(path) from None
+
+
+def refuse_regrouping(run: Run, state: State) -> None:
+    assert state.recipe is not None
+    schema = read_recipe(state.recipe).dataset_schema
+    if not (new := list(_new_keys(run, state))):
+        return
+    added = pa.concat_batches(new)
+    for span in state.kept_spans:
+        for old in _published_keys(run, span):
+            if len(again := grouping.shared_keys(old, added)):
+                keys = some(
+                    grouping.show_key(again, schema, row) for row in range(min(len(again), 6))
+                )
+                raise SchemaError(
+                    f"the new files hold more rows for keys that {span} has already grouped "
+                    f"({keys}), and a key has one record; nothing was published.\n"
+                    f"Add a column such as the day to --group-by, or {_ANEW}."
+                )

@@ -1,0 +1,196 @@
+"""A span's list of the files that it was made of, and whether they are still the same."""
+
+import datetime
+import gzip
+import itertools
+import json
+import os
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import xxhash
+
+from shardwright import storage
+from shardwright.dataset.manifest import Span
+from shardwright.errors import OutputError, is_passing
+from shardwright.records.parts import checksum
+from shardwright.sources.base import Unit, reading
+from shardwright.storage import File
+
+SOURCES = "sources.jsonl.gz"
+_SAMPLE_BYTES = 64 << 10
+
+
+class Converted(NamedTuple):
+    """A unit that a span holds."""
+
+    span: Span
+    name: str
+    files: list[File]
+    referenced: list[File]
+    fingerprint: str | None
+    """Of its first file. Only incremental runs take one."""
+    digests: dict[str, str]
+    """Of whole files, by path, where the run took them."""
+    rows: int | None
+    """None in the lists of the first release."""
+    partial: bool
+    """`--limit` ended the run here."""
+    dealt_as: str
+    """The name whose hash gave its rows their splits."""
+    records: dict[str, int] | None = None
+    """How many it has in each split, if they lie there together and in the order of the list."""
+
+    @property
+    def path(self) -> str:
+        return self.files[0].path
+
+    def is_unchanged(self, unit: Unit) -> bool:
+        paths = [file.path for file in unit.files]
+        return paths == [file.path for file in self.files] and all(
+            map(self._is_same, self.files, unit.files)
+        )
+
+    def has_same_references(self) -> bool:
+        return all(
+            self._is_same(file, storage.stat(file.path) or File(file.path, 0, 0))
+            for file in self.referenced
+        )
+
+    def _is_same(self, before: File, now: File) -> bool:
+        """The content decides where a version moved, as it does by chmod, a link or a restore."""
+        if before.size != now.size:
+            return False
+        has_fingerprint = self.fingerprint and before == self.files[0]
+        if before.is_same(now):
+            doubtful = has_fingerprint and not before.version and _touched_since(now, self.span)
+            return not doubtful or fingerprint(now) == self.fingerprint
+        if has_fingerprint and is_sampled_whole(now):
+            return fingerprint(now) == self.fingerprint
+        return before.path in self.digests and digest(now) == self.digests[before.path]
+
+
+def _touched_since(file: File, span: Span) -> bool:
+    created = datetime.datetime.fromisoformat(span.created).timestamp()
+    return not storage.is_remote(file.path) and os.stat(file.path).st_ctime > created
+
+
+def fingerprint(file: File) -> str:
+    """Of both ends, which is enough to raise the question of whether a file has moved."""
+    with reading(file.path, "a file"), storage.open_input(file.path) as stream:
+        head = stream.read(_SAMPLE_BYTES)
+        if file.size > 2 * _SAMPLE_BYTES:
+            stream.seek(file.size - _SAMPLE_BYTES)
+        tail = stream.read(_SAMPLE_BYTES) if file.size > _SAMPLE_BYTES else b""
+        return xxhash.xxh3_64_hexdigest(head + tail)
+
+
+def is_sampled_whole(file: File) -> bool:
+    return file.size <= 2 * _SAMPLE_BYTES
+
+
+def digest(file: File) -> str:
+    with reading(file.path, "a file"):
+        return checksum(file.path)
+
+
+def as_line(one: Converted) -> dict[str, Any]:
+    # Versions stand apart, since the first release reads a file as exactly three values.
+    return {
+        "name": one.name,
+        "files": [file[:3] for file in one.files],
+        "fingerprint": one.fingerprint,
+        "referenced": [file[:3] for file in one.referenced],
+        "versions": [file.version for file in (*one.files, *one.referenced)],
+        "digests": one.digests,
+        "rows": one.rows,
+        "partial": one.partial,
+        "dealt_as": one.dealt_as,
+        "records": one.records,
+    }
+
+
+def _from_line(line: dict[str, Any], span: Span) -> Converted:
+    versions = iter(line.get("versions", ()))
+    files, referenced = (
+        [File(path, size, time, next(versions, "")) for path, size, time, *_ in line[key]]
+        for key in ("files", "referenced")
+    )
+    if not files or not all(isinstance(text, str) for text in (line["name"], files[0].path)):
+        raise ValueError("a unit has no name or no file")
+    return Converted(
+        span,
+        line["name"],
+        files,
+        referenced,
+        line["fingerprint"],
+        line.get("digests", {}),
+        line.get("rows"),
+        line.get("partial", False),
+        line.get("dealt_as", line["name"]),
+        line.get("records"),
+    )
+
+
+def write_sources(units: Iterable[Converted], folder: str) -> int:
+    """Says how many there are."""
+    lines, written = (json.dumps(as_line(one)) + "\n" for one in units), 0
+    with storage.create(storage.join(folder, SOURCES)) as sink:
+        while chunk := list(itertools.islice(lines, 10_000)):
+            sink.write(gzip.compress("".join(chunk).encode(), 1, mtime=0))
+            written += len(chunk)
+    return written
+
+
+def read_sources(output: str, spans: Iterable[Span]) -> list[Converted]:
+    units = []
+    for span in spans:
+        path = storage.join(output, span.name, SOURCES)
+        try:
+            lines = gzip.decompress(storage.read_bytes(path)).splitlines()
+            if len(lines) != span.source_files:
+                raise EOFError
+            units += [_from_line(json.loads(line), span) for line in lines]
+        except (
+            OSError,
+            EOFError,
+            zlib.error,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            if is_passing(error):
+                raise
+            raise damaged(path) from None
+    return units
+
+
+def damaged(path: str) -> OutputError:
+    return OutputError(
+        f"{path} is missing or damaged; nothing was published.\nRestore it, or convert everything "
+        "anew with --overwrite, which keeps only the records whose files are still in the source."
+    )
+
+
+def records_of(units: list[Converted]) -> tuple[int, bool]:
+    """How many records came from these units, and whether that is exact or only a ceiling."""
+    total, exact = 0, True
+    for _, group in itertools.groupby(sorted(units, key=_span_name), _span_name):
+        ours = list(group)
+        span = ours[0].span
+        records = sum(split.records for split in span.splits.values())
+        if len(ours) == span.source_files:
+            total += records
+            continue
+        if ours[0].records is not None:
+            total += sum(sum((one.records or {}).values()) for one in ours)
+            continue
+        total += min(records, sum(records if one.rows is None else one.rows for one in ours))
+        exact &= ours[0].rows is not None and records == span.read
+    return total, exact
+
+
+def _span_name(one: Converted) -> str:
+    return one.span.name

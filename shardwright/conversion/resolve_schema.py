@@ -1,0 +1,330 @@
+"""From a survey and the options to the features of a run."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+
+from shardwright.conversion import image_features, label_ids
+from shardwright.conversion.conflicts import refuse_outvoted, refuse_overridden
+from shardwright.conversion.job import Run
+from shardwright.conversion.options import MAX_SPLITS, flag
+from shardwright.conversion.recipe import ORDER, SPLIT, SPLIT_KEY, STRATUM, Recipe
+from shardwright.dataset.parser_layout import parser_layout
+from shardwright.errors import SchemaError, UsageError, count, some, suggest
+from shardwright.schemas import drift, dtypes, text_order
+from shardwright.schemas.features import Feature, Label, Spec, Struct, Tensor
+from shardwright.schemas.schema import Schema, Structure, names_in
+from shardwright.sources.batches import column_of
+from shardwright.sources.detection.base import for_detection
+from shardwright.sources.discovery import FORMS, is_unsettled, merged
+from shardwright.sources.survey import Survey
+
+_NARROWER = {"float64": "float32", "complex128": "complex64", "complex64": "complex64"}
+_DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+
+
+@dataclass
+class Draft:
+    features: dict[str, Feature]
+    helpers: dict[str, Feature]
+    conflicts: list[str]
+    picture_work: int | None = None
+    """What pictures add to the cost of a row, in bytes. None if there are none."""
+    source_bytes: int = 0
+    """The survey's count, before that was changed to the size of the stored pictures."""
+    has_boxes: bool = False
+    tasks: str | None = None
+    """Where they are stashed, if they have been planned."""
+
+    def refuse_conflicts(self) -> None:
+        if self.conflicts:
+            raise SchemaError(
+                f"the files leave {count(len(self.conflicts), 'feature')} without a type; "
+                "nothing was published.\n"
+                + "".join(f"  {conflict}\n" for conflict in self.conflicts)
+                + "Declare each dtype or shape with --schema, or leave it out with --columns.",
+                {"conflicts": self.conflicts},
+            )
+
+    def unsettled(self, survey: Survey) -> dict[str, Feature]:
+        return {
+            name: feature
+            for name, feature in (self.features | self.helpers).items()
+            if column_of(name, feature) in survey.unsure or is_unsettled(feature)
+        }
+
+    def settle(self, discoveries: list[dict[str, Feature]]) -> None:
+        for name in discoveries[0] if discoveries else ():
+            feature = merged(name, [found[name] for found in discoveries])
+            (self.features if name in self.features else self.helpers)[name] = feature
+
+
+def draft(run: Run, survey: Survey, published: Schema | None) -> Draft:
+    options, declared = run.options, run.declared
+    known = published.features if published else {}
+    for name, spec in declared.features.items():
+        # A column to drop may be gone from later files, but at first it is more likely misspelt.
+        if name not in survey.variants and name not in known and not (spec.get("drop") and known):
+            column = declared.column_of(name)
+            raise UsageError(
+                f"{declared.origin} names {column!r}, which the source lacks. "
+                + suggest(column, survey.columns)
+            )
+    if options.columns:
+        names = [
+            n
+            for one in options.columns
+            if one not in known or one in survey.variants
+            for n in _named(run, survey, one, "columns")
+        ]
+    else:
+        names = [n for n in survey.variants if not declared.features.get(n, {}).get("drop")]
+    _refuse_other_spellings(survey, names)
+    keys = [_named(run, survey, key, "group_by")[0] for key in run.group_by]
+    result = Draft({}, {}, [])
+    for name in dict.fromkeys([*(key for key in keys if key not in names), *names]):
+        if (feature := survey.feature(name)) is None:
+            result.conflicts.append(survey.conflict(name))
+        elif name in keys:
+            result.features[name] = _scalar(feature, name, "group_by").but(nullable=())
+        else:
+            spec = declared.features.get(name, {})
+            narrow = _narrowed(name, feature, spec, known.get(name)) if options.float32 else None
+            result.features[name] = narrow or feature
+    refuse_overridden(run, survey, result.features)
+    if not names:
+        raise UsageError("no feature is left to store. Check --columns and the schema's `drop`.")
+    result.helpers = _helpers(run, survey, result)
+    return result
+
+
+def _refuse_other_spellings(survey: Survey, names: list[str]) -> None:
+    """Each spelling would be a feature of its own, null in the files that have the other."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        other = spellings.setdefault(name.casefold(), name)
+        files = sum(one.files for key in {name, other} for one in survey.variants[key])
+        if other != name and files <= survey.units:
+            first, second = (survey.variants[key][0].example for key in (other, name))
+            raise SchemaError(
+                f"{first} has the column {other!r}, which {second} spells {name!r}; nothing was "
+                "published.\nGive it one spelling. For CSV, naming it in the schema does that."
+            )
+
+
+def _named(run: Run, survey: Survey, name: str, option: str) -> list[str]:
+    """The features that an option means by a feature's name or its column's."""
+    found = [n for n in survey.variants if name in (n, run.declared.column_of(n))]
+    if not found:
+        raise UsageError(
+            f"{flag(option)}: there is no column {name!r}. {suggest(name, survey.variants)}"
+        )
+    return [name] if name in found else found
+
+
+def _scalar(feature: Feature, name: str, option: str) -> Feature:
+    if feature.shape or not isinstance(feature, Tensor | Label):
+        raise UsageError(f"{flag(option)} needs a column of single values, which {name!r} is not.")
+    return feature
+
+
+def _narrowed(name: str, feature: Feature, spec: Spec, published: Feature | None) -> Feature:
+    if isinstance(feature, Struct):
+        specs, known = spec.get("fields") or {}, getattr(published, "fields", {})
+        fields = {
+            n: _narrowed(f"{name}/{n}", one, specs.get(n, {}), known.get(n))
+            for n, one in feature.fields.items()
+        }
+        return feature.but(fields=fields)
+    if not isinstance(feature, Tensor) or getattr(published, "dtype", "").startswith("decimal"):
+        return feature
+    dtype = "float32" if feature.dtype.startswith("decimal") else _NARROWER.get(feature.dtype)
+    if dtype is None:
+        return feature
+    if "dtype" in spec and dtype != feature.dtype and published is None:
+        raise UsageError(
+            f"the schema declares {name} as {feature.dtype}, which --float32 would round.\n"
+            f"Declare it as {dtype}, or leave --float32 out."
+        )
+    encoding = feature.encoding or ("list" if dtype in dtypes.COMPLEX else None)
+    return feature.but(dtype=dtype, encoding=encoding)
+
+
+def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
+    options = run.options
+
+    def helper(given: str, option: str) -> Tensor:
+        name = _named(run, survey, given, option)[0]
+        if (feature := survey.feature(name)) is None:
+            Draft({}, {}, [survey.conflict(name)]).refuse_conflicts()
+        assert feature is not None
+        # A label goes by its name, since its id depends on the other names.
+        dtype = getattr(_scalar(feature, name, option), "dtype", "string")
+        source, parse = column_of(name, feature), getattr(feature, "parse", None)
+        # Published keys must hash as they did, and a default would be a split even with no null.
+        has_nulls = feature.nullable or source in survey.unsure
+        is_hashed = option == "split_by" and options.shares
+        default = getattr(feature, "default", None) if has_nulls and not is_hashed else None
+        return Tensor(dtype=dtype, source=source, nullable=(0,), parse=parse, default=default)
+
+    def by_name(given: str, option: str) -> Label:
+        found = helper(given, option)
+        return Label.model_validate(
+            {"from": found.source, "nullable": True, "default": found.default}
+        )
+
+    if options.order_by and not run.group_by:
+        raise UsageError("--order-by orders the steps of a group, so it needs --group-by.")
+    helpers: dict[str, Feature] = {ORDER + n: helper(n, "order_by") for n in options.order_by}
+    if options.stratify:
+        labels = [name for name, one in chosen.features.items() if isinstance(one, Label)]
+        labels = labels or [name for name in chosen.features if name.lower() == "label"]
+        if len(labels) != 1:
+            raise UsageError(
+                f"--stratify needs exactly one label, and there are {some(labels) or 'none'}.\n"
+                "Name a column `label`, or declare one as `{type: label}` with --schema."
+            )
+        helpers[STRATUM] = by_name(labels[0], "stratify")
+    elif options.split:
+        keys = options.split_by or run.group_by
+        helpers |= {SPLIT_KEY + name: helper(name, "split_by") for name in keys}
+    elif options.split_by:
+        helpers[SPLIT] = by_name(options.split_by[0], "split_by")
+    for name, one in list(helpers.items()):
+        is_compared = name.startswith(ORDER) or not options.shares
+        if is_compared and isinstance(one, Tensor) and one.dtype == "string":
+            helpers[FORMS + name] = Label(source=one.source)
+    return helpers
+
+
+def settle_order(run: Run, chosen: Draft) -> None:
+    """Text may order the rows, or be cut into ranges, only where it sorts as it is meant."""
+    rules = (str(rule).partition("..")[::2] for rule in (run.options.split or {}).values())
+    bounds = [end.strip() for ends in rules for end in ends if end.strip()]
+    for key in [name for name in chosen.helpers if name.startswith(FORMS)]:
+        forms, name = chosen.helpers.pop(key), key.removeprefix(FORMS)
+        texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
+        column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
+        # A label has no dtype in which to declare that its names are numbers.
+        counts = isinstance(chosen.features.get(column), Label) and all(map(str.isdecimal, texts))
+        try:
+            dtype = "int64" if counts else text_order.dtype_for(texts, [] if orders else bounds)
+        except ValueError as error:
+            why, _, remedy = str(error).rpartition("\n")
+            raise SchemaError(
+                f"{'--order-by' if orders else '--split-by'} {column} is text, and {why}\n"
+                f"{remedy.replace('NAME', column)}. Nothing was published. "
+                "`dtype: binary` compares the text as it is."
+            ) from None
+        chosen.helpers[name] = chosen.helpers[name].but(dtype=dtype)
+
+
+def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None) -> Schema:
+    settle_order(run, chosen)
+    specs, known = run.declared.features, published.features if published else {}
+    features = {
+        name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
+        for name, feature in image_features.as_declared(run, chosen.features).items()
+    }
+    features = for_detection(features) if chosen.has_boxes else features
+    features = label_ids.spelt_as_published(features, known, specs) if known else features
+    label_ids.refuse_two_spellings(features, known, specs)
+    # A column that the new files lack is its default throughout.
+    features |= {
+        name: one
+        for name, one in known.items()
+        if name not in survey.variants and one.fills(0) and not specs.get(name, {}).get("drop")
+    }
+    keys = tuple(_named(run, survey, key, "group_by")[0] for key in run.group_by)
+    features |= {key: features[key].but(nullable=()) for key in keys if key in features}
+    sequence = run.options.sequence or keys or (run.declared.record or survey.record) == "sequence"
+    structure = run.declared.structure
+    if structure is None and _is_kept(survey.structure, features):
+        structure = survey.structure
+    schema = Schema(features, "sequence" if sequence else "example", structure, keys)
+    if published:
+        if (published.record, published.group_by) != (schema.record, schema.group_by):
+            raise SchemaError(
+                "the published data set has another kind of record, or other group keys.\n"
+                "Use the schema that it was made with, or convert everything anew with --overwrite."
+            )
+        asked, schema = schema, drift.evolve(published, schema)
+        refuse_outvoted(run, published, asked, schema)
+    schema = dataclasses.replace(schema, features=image_features.completed(schema.features))
+    if not chosen.conflicts:
+        parser_layout(schema)
+    return Schema.from_spec(schema.to_spec())
+
+
+def _with_default(feature: Feature, published: Feature | None) -> Feature:
+    """An increment keeps a published default without being told."""
+    default = getattr(published, "default", None)
+    inherits = type(feature) is type(published) and getattr(feature, "default", 0) is None
+    return feature.but(default=default) if inherits else feature
+
+
+def _is_kept(structure: Structure, features: dict[str, Feature]) -> bool:
+    """Whether all that a source's own structure names is still there."""
+    return structure is not None and all(
+        name in features or re.sub(r"__valid(_\d+)?$", "", name.split("/")[0]) in features
+        for name in names_in(structure)
+    )
+
+
+def _as_declared(feature: Feature, spec: dict[str, object]) -> Feature:
+    """Nulls that were found do not override a schema that says where they may be, or fills them."""
+    if "nullable" in spec:
+        feature = feature.but(nullable=tuple(Feature._read_nullable(spec["nullable"])))
+    if isinstance(feature, Tensor) and feature.dtype == "null" and feature.default is not None:
+        feature = feature.but(dtype=_DTYPES[type(feature.default)])
+    feature = feature.but(nullable=tuple(d for d in feature.nullable if not feature.fills(d)))
+    if isinstance(feature, Struct) and isinstance(specs := spec.get("fields"), dict):
+        fields = {n: _as_declared(one, specs.get(n, {})) for n, one in feature.fields.items()}
+        return feature.but(fields=fields)
+    return feature
+
+
+def recipe_of(
+    run: Run, format: str, schema: Schema, chosen: Draft, survey: Survey, shuffle: bool
+) -> Recipe:
+    options = run.options
+    splits, rule = ["train"], "one"
+    if options.split:
+        if len(survey.splits) > 1:
+            raise UsageError(
+                f"the source already has the splits {some(survey.splits)}, which --split "
+                "would mix.\n"
+                "Leave --split out, or give only the folder of the split to divide."
+            )
+        splits = list(options.split)
+        rule = "strata" if options.stratify else "ratio" if options.shares else "range"
+    elif isinstance(named := chosen.helpers.get(SPLIT), Label):
+        splits, rule = (
+            list(dict.fromkeys(filter(None, map(split_name, named.names or ())))),
+            "column",
+        )
+        if not 0 < len(splits) <= MAX_SPLITS:
+            raise UsageError(
+                f"--split-by {named.source} has {count(len(splits), 'value')} that could name "
+                "a split, "
+                f"and the limit is 1 to {MAX_SPLITS}.\n"
+                "To divide its values between splits, add --split train=0.8,test=0.2."
+            )
+    elif survey.splits:
+        splits, rule = list(survey.splits), "source"
+    return Recipe.model_validate(
+        {
+            "format": format,
+            "schema_spec": schema.to_spec(),
+            "helper_specs": {name: one.to_spec() for name, one in chosen.helpers.items()},
+            "splits": splits,
+            "split_rule": rule,
+            "shuffle": shuffle,
+        }
+    )
+
+
+def split_name(value: str) -> str | None:
+    """A column's value as the start of a file name, if it can be one."""
+    name = value.strip().lower().replace("-", "_").replace(" ", "_")
+    return name if name.replace("_", "").isalnum() and len(name) <= 64 else None

@@ -1,0 +1,38 @@
+"""What a conversion reports."""
+
+from pydantic import Field
+
+from shardwright.dataset.manifest import Split
+from shardwright.schemas.documents import Document
+
+
+class Result(Document):
+    output: str
+    finished: bool = True
+    """False if the job was only submitted or checked. Then `notes` says which."""
+    span: str | None = None
+    """The span that this run published. None if there was nothing new."""
+    read: int = 0
+    written: int = 0
+    """Source rows in the records; with `rejected`, they add up to `read`."""
+    rejected: int = 0
+    records: int = 0
+    """Fewer than `written` when rows are grouped."""
+    shards: int = 0
+    bytes: int = 0
+    splits: dict[str, Split] = Field(default_factory=dict)
+    features: dict[str, str] = Field(default_factory=dict)
+    """The dtype and shape of each, in words."""
+    classes: dict[str, list[str]] = Field(default_factory=dict)
+    """Each label's names, in the order of their ids. The schema has those past the first 1,000."""
+    verified: bool = False
+    repairs: dict[str, int] = Field(default_factory=dict)
+    replaced: list[str] = Field(default_factory=list)
+    """The spans that this run removed."""
+    missing: list[str] = Field(default_factory=list)
+    """Deleted source files whose records were kept."""
+    reused_tasks: int = 0
+    notes: list[str] = Field(default_factory=list)
+    seconds: float = 0.0
+    load: str = ""
+    """The line of Python that loads the data set."""

@@ -1,0 +1,97 @@
+"""Giving each checked row its split, and its key for shuffling or grouping."""
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.conversion.options import Options
+from shardwright.conversion.recipe import SPLIT, SPLIT_KEY, Recipe
+from shardwright.conversion.resolve_schema import split_name
+from shardwright.errors import UsageError
+from shardwright.records import keys, splitting
+from shardwright.records.spills import KEY
+from shardwright.records.splitting import NO_SPLIT
+from shardwright.schemas import arrays, casting
+from shardwright.schemas.arrays import Array
+from shardwright.schemas.checks import Problem
+from shardwright.schemas.features import Label, Tensor
+from shardwright.sources.base import Batch
+
+
+class Router:
+    def __init__(self, recipe: Recipe, options: Options, dealt_as: dict[str, str]) -> None:
+        self._recipe, self._options, self._dealt_as = recipe, options, dealt_as
+        self._by = recipe.helpers_for(SPLIT_KEY)
+        self._codes = {name: code for code, name in enumerate(recipe.splits)}
+        self._ranges = self._read_ranges() if recipe.split_rule == "range" else []
+
+    def route(self, checked: pa.RecordBatch, batch: Batch) -> tuple[pa.RecordBatch, list[Problem]]:
+        """The rows in the recipe's `row_schema`, and those that belong to no split."""
+        splits = self._splits(checked, batch)
+        columns = dict(zip(checked.schema.names, checked.columns, strict=True))
+        columns[SPLIT] = arrays.from_numbers(splits.astype(np.int8))
+        if self._recipe.reorders:
+            seed, group_by = self._options.seed, self._recipe.dataset_schema.group_by
+            columns[KEY] = arrays.from_numbers(
+                keys.value_keys((checked[name] for name in group_by), len(checked), seed, "group")
+                if group_by
+                else keys.position_keys(batch.origins, seed, "shuffle")
+            )
+        schema = self._recipe.row_schema
+        rows = pa.record_batch([columns[name] for name in schema.names], schema=schema)
+        lost = np.flatnonzero(splits == NO_SPLIT).tolist()
+        return rows, [self._problem(checked, row) for row in lost]
+
+    def _splits(self, checked: pa.RecordBatch, batch: Batch) -> Array:
+        rule, seed = self._recipe.split_rule, self._options.seed
+        if rule == "source":
+            return np.array([self._codes[name] for name in batch.splits or ()])
+        if rule == "column":
+            codes = [
+                self._codes.get(split_name(name) or "", NO_SPLIT) for name in self._split_names()
+            ]
+            ids = np.where(arrays.validity(checked[SPLIT]), arrays.numbers_of(checked[SPLIT]), -1)
+            return np.array([*codes, NO_SPLIT])[ids]
+        if rule == "range":
+            return splitting.by_range(checked[self._by[0]], self._ranges)
+        if rule == "ratio" and self._by:
+            columns = [checked[name] for name in self._by]
+            sources = (self._recipe.helpers[name].source or "" for name in self._by)
+            types = [self._recipe.key_types.get(source) for source in sources]
+            found = keys.value_keys(columns, len(checked), seed, "split", types)
+            return splitting.by_ratio(found, self._options.shares)
+        if rule == "ratio":
+            places = [
+                (self._dealt_as.get(name, name), first, rows) for name, first, rows in batch.origins
+            ]
+            found = keys.position_keys(places, seed, "split")
+            return splitting.by_ratio(found, self._options.shares)
+        return np.zeros(len(checked), np.int8)
+
+    def _split_names(self) -> tuple[str, ...]:
+        named = self._recipe.helpers[SPLIT]
+        assert isinstance(named, Label)
+        return named.names or ()
+
+    def _problem(self, checked: pa.RecordBatch, row: int) -> Problem:
+        name = self._by[0] if self._by else SPLIT
+        if not checked[name][row].is_valid:
+            return Problem(row, name, "is null, so the row has no split")
+        if self._by:
+            return Problem(
+                row, name, f"{casting.show(checked[name], row)} is in no range of --split"
+            )
+        value = self._split_names()[checked[name][row].as_py()]
+        return Problem(row, name, f"{value!r} cannot name a split; use letters, digits and _")
+
+    def _read_ranges(self) -> list[tuple[pa.Array | None, pa.Array | None]]:
+        feature = self._recipe.helpers[self._by[0]]
+        assert isinstance(feature, Tensor)
+
+        def bound(text: str) -> pa.Array | None:
+            try:
+                return casting.scalar(text.strip(), feature.value_type) if text.strip() else None
+            except ValueError as error:
+                raise UsageError(f"--split: {error}, the type of {feature.source}.") from None
+
+        ends = (str(rule).partition("..") for rule in (self._options.split or {}).values())
+        return [(bound(start), bound(end)) for start, _, end in ends]

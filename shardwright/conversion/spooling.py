@@ -1,0 +1,142 @@
+"""Parking data from Python in staging, where any runner can read it."""
+
+import dataclasses
+import functools
+import shutil
+import weakref
+from typing import Any
+
+from shardwright import storage
+from shardwright.conversion.job import Run
+from shardwright.conversion.job_files import is_paths
+from shardwright.errors import SourceError, UsageError, count, show_bytes, suggest
+from shardwright.schemas.declared import Declared
+from shardwright.schemas.features import Feature
+from shardwright.schemas.schema import Structure, names_in
+from shardwright.sources.python import feeding, spool
+from shardwright.sources.python.nesting import Nesting
+from shardwright.sources.python.source import Spooled
+from shardwright.sources.python.spooler import Spooler
+
+_ROOM_FACTOR = 2
+"""The parts and the shards of a spool take about this many times its own size."""
+_MOST_IN_A_BUCKET = 256 << 30
+"""A bucket never fills, but a source without an end must still be stopped."""
+
+
+def with_spooled(run: Run, source: Any, in_process: bool = False) -> Run:
+    """The run, with data in memory replaced by the index of its spool.
+
+    Arrays that workers `in_process` can reach are not written, and stay held while the run lives.
+    """
+    if is_paths(source):
+        if run.options.batched:
+            raise UsageError("`batched` is for generators in Python; these sources are files.")
+        return run
+    run, options = reading_spool(run), run.options
+    held: spool.Held = []
+    endless = options.limit is None and feeding.may_be_endless(source)
+    run.watcher.begin("Reading from Python")
+    with spooler_for(run) as spooler:
+        hold_in = held if in_process else None
+        for _ in feeding.feed(spooler, source, options.batched, options.limit, hold_in):
+            if endless:
+                _refuse_to_fill(run, spooler)
+        spooled = spooler.finish()
+    write_index(run, spooled)
+    assert spooler.nesting is not None
+    run = dataclasses.replace(run, declared=_with_nesting(run, spooler.nesting, spooled))
+    spool.held[run.sources[0]] = held
+    # Every copy of the run in this process shares its `declared`.
+    weakref.finalize(run.declared, spool.held.pop, run.sources[0])
+    return run
+
+
+def reading_spool(run: Run) -> Run:
+    """The run whose source is the spool that is about to be written."""
+    if run.options.incremental:
+        raise UsageError(
+            "`incremental` tells new data from old by its files, and data from Python has none.\n"
+            "Save each portion as a Parquet or .npz file and convert those, or use `overwrite`."
+        )
+    if run.options.format not in (None, Spooled.name):
+        raise UsageError("`format` names a kind of file; leave it out for data from Python.")
+    options = run.options.model_copy(update={"format": Spooled.name})
+    return dataclasses.replace(run, sources=(storage.join(run.scratch, "python"),), options=options)
+
+
+def spooler_for(run: Run, whole: bool = True) -> Spooler:
+    return Spooler(run.scratch, run.declared, functools.partial(_is_used, run), whole)
+
+
+def write_index(run: Run, spooled: spool.Spool) -> None:
+    for name in run.options.columns or () if spooled.columns else ():
+        if run.declared.column_of(name) not in spooled.columns:
+            hint = suggest(name, spooled.columns)
+            raise UsageError(f"columns: there is no column {name!r}. {hint}")
+    if not spooled.tally.rows:
+        raise SourceError(
+            "the source has no records; nothing was published.\n"
+            "If it is a generator, check that nothing has used it up."
+        )
+    spooled.write_index(run.sources[0])
+
+
+def _is_used(run: Run, column: str) -> bool:
+    options, declared = run.options, run.declared
+    names = (*(options.columns or ()), *run.group_by, *options.order_by, *options.split_by)
+    if column in (*names, *map(declared.column_of, names)):
+        return True
+    specs = declared.specs_for(column).values()
+    return not options.columns and not all(spec.get("drop") for spec in specs)
+
+
+def _refuse_to_fill(run: Run, spooler: Spooler) -> None:
+    if storage.is_remote(run.output):
+        room = _MOST_IN_A_BUCKET
+    else:
+        room = shutil.disk_usage(run.output).free // _ROOM_FACTOR
+    if spooler.nbytes > room:
+        raise SourceError(
+            f"the source has yielded {count(spooler.rows, 'record')} ({show_bytes(spooler.nbytes)})"
+            " and has not ended, and there is no room for more; nothing was published.\n"
+            "Generators for Keras often never end: say how many records to read with `limit`.",
+            {"read": spooler.rows},
+        )
+
+
+def _with_nesting(run: Run, nesting: Nesting, spooled: spool.Spool) -> Declared:
+    """The user's schema, and where that is silent, what the records' own nesting says."""
+    declared = run.declared
+    specs = {name: dict(spec) for name, spec in declared.features.items()}
+    features = {
+        name: (column, feature)
+        for column, feature in spooled.tally.features.items()
+        for name, spec in declared.specs_for(column).items()
+        if isinstance(feature, Feature) and not spec.get("drop")
+        if not run.options.columns or {name, column} & {*run.options.columns, *run.group_by}
+    }
+    has_steps = bool(nesting.step_names) and not run.group_by and declared.record is None
+    for name, (column, feature) in features.items():
+        if column in nesting.step_names:
+            specs[name] = {"shape": [None, *feature.shape[1:]]} | specs.get(name, {})
+        elif has_steps and not run.options.sequence:
+            specs[name] = {"place": "context"} | specs.get(name, {})
+    structure = declared.structure
+    if structure is None:
+        structure = _renamed(nesting.structure, {c: name for name, (c, _) in features.items()})
+        for name in names_in(structure) if structure is not None else ():
+            # A null would load as zero, since the user's nesting has no place for its mask.
+            if features[name][0] in spooled.tally.unsure and "default" not in specs.get(name, {}):
+                specs[name] = {"nullable": False} | specs.get(name, {})
+    record = "sequence" if has_steps else declared.record
+    return dataclasses.replace(declared, features=specs, structure=structure, record=record)
+
+
+def _renamed(structure: Structure, names: dict[str, str]) -> Structure:
+    """With features' names in place of columns', and without those that are left out."""
+    if not isinstance(structure, dict | list):
+        return names.get(structure)
+    pairs = structure.items() if isinstance(structure, dict) else enumerate(structure)
+    kept = {key: new for key, inner in pairs if (new := _renamed(inner, names)) is not None}
+    return (kept if isinstance(structure, dict) else list(kept.values())) or None

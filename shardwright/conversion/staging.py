@@ -1,0 +1,200 @@
+"""The unfinished work beside a data set: claiming a place in it, and clearing what is dead."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from shardwright import storage
+from shardwright.conversion.job import RUN_PREFIX, STAGING, Run
+from shardwright.dataset.manifest import (
+    MANIFEST,
+    SPAN_NAME,
+    Manifest,
+    is_dataset,
+    parse_manifest,
+    read_manifest,
+)
+from shardwright.errors import OutputError, count
+
+ENDED = "ended"
+CONTENTS = "contents.txt"
+"""In each span: the names of the files that we wrote there, which alone may be deleted."""
+_RUN_ENTRY = re.compile(rf"\.?{RUN_PREFIX}([0-9a-f]{{12}})(\.lock|-turn\.lock)?")
+"""A run's folder, or one of its two lock files."""
+_TURN = "-turn"
+_SILENCE_NS = 24 * 3600 * 10**9
+"""A run that holds no lock counts as dead when it has written nothing for this long."""
+
+
+def read_base(run: Run) -> bytes | None:
+    """The manifest that this run builds on or replaces, if there is one and it may."""
+    if not is_dataset(run.output):
+        if storage.stat(run.output):
+            raise OutputError(f"the output {run.output} is a file. Choose a folder.")
+        return None
+    base = storage.read_bytes(storage.join(run.output, MANIFEST))
+    spans = parse_manifest(base, run.output).spans
+    if not (run.options.overwrite or run.options.incremental):
+        records = sum(split.records for span in spans for split in span.splits.values())
+        raise OutputError(
+            f"{run.output} already holds a data set.\n"
+            f"Replace it with --overwrite, which deletes its {count(records, 'record')}, add to "
+            "it with --incremental, or choose another output."
+        )
+    return base
+
+
+def span_name(run: Run, base: Manifest | None) -> str:
+    """Numbers are never reused, so a number always means the same records."""
+    return f"span-{(base.last_span if base else 0) + 1:05d}-{run.id}"
+
+
+def building_folder(run: Run, base: Manifest | None) -> str:
+    """Out of sight where a folder can be renamed. In an object store that would be a copy."""
+    remote = storage.is_remote(run.output)
+    return storage.join(run.output if remote else run.staging, span_name(run, base))
+
+
+def place_span(folder: str, final: str) -> None:
+    """Moves a finished span to its name. What an earlier attempt has moved there stays."""
+    try:
+        storage.rename_folder(folder, final)
+    except OSError:
+        # gcsfuse renames files only. The list goes first, while it still names them all.
+        os.makedirs(final, exist_ok=True)
+        names = set(os.listdir(folder)) - set(os.listdir(final))
+        for name in sorted(names, key=lambda name: name != CONTENTS):
+            if not name.startswith("."):
+                os.rename(storage.join(folder, name), storage.join(final, name))
+        storage.sync(final)
+        storage.sync(storage.parent(final))
+
+
+@contextlib.contextmanager
+def claimed(run: Run) -> Iterator[None]:
+    """Marks the run as live while the block lasts, by a lock that dies with the process."""
+    with contextlib.ExitStack() as held:
+        held.callback(_tidy, run)
+        while not storage.is_remote(run.output) and not os.path.isdir(run.staging):
+            os.makedirs(run.output, exist_ok=True)
+            Path(run.output, STAGING).mkdir(exist_ok=True)
+            try:
+                held.enter_context(storage.locked(run.staging))
+            except FileNotFoundError:
+                # A run that ended has just removed the empty staging folder.
+                continue
+            os.mkdir(run.staging)
+        yield
+
+
+@contextlib.contextmanager
+def turn(run: Run) -> Iterator[None]:
+    """On a disk, attempts take turns, since one renames the folder that the other writes in."""
+    with contextlib.ExitStack() as held:
+        if not storage.is_remote(run.output):
+            held.callback(_tidy, run)
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                held.enter_context(storage.locked(run.staging + _TURN))
+        yield
+
+
+def abandon(run: Run, keep_work: bool = True) -> None:
+    """After a failure: leaves no shards for a glob to find, but finished tasks for a rerun."""
+    _remove_unpublished(run.output, {run.id})
+    worth_keeping = {"receipts", "rejected.jsonl"} & set(storage.children(run.staging))
+    if keep_work and worth_keeping:
+        for name in storage.children(run.staging):
+            if name == "scratch" or re.fullmatch(SPAN_NAME, name):
+                storage.remove_tree(storage.join(run.staging, name))
+        storage.write_bytes(storage.join(run.staging, ENDED), b"", durable=False)
+    else:
+        remove_staging(run)
+
+
+def remove_staging(run: Run) -> None:
+    _remove_run_folder(run.staging)
+    _tidy(run)
+
+
+def clear_dead_runs(run: Run, keep_work: bool = False) -> None:
+    """Removes the spans that dead runs never published, or retired but left, and their staging."""
+    root = storage.parent(run.staging)
+    ids = {found[1] for name in storage.children(root) if (found := _RUN_ENTRY.fullmatch(name))}
+    folders = {one: storage.join(root, RUN_PREFIX + one) for one in ids - {run.id}}
+    dead = {one for one, folder in folders.items() if _is_dead(folder)}
+    _remove_unpublished(run.output, dead)
+    for one in () if keep_work else dead:
+        _remove_run_folder(folders[one])
+    for name in read_manifest(run.output).retired if is_dataset(run.output) else ():
+        remove_span(storage.join(run.output, name))
+
+
+def remove_span(folder: str) -> None:
+    """Removes our files, and the folder unless someone has put others in it."""
+    if os.path.islink(folder):
+        # What it leads to may be another data set's.
+        storage.remove(folder)
+        return
+    listing = storage.join(folder, CONTENTS)
+    with contextlib.suppress(FileNotFoundError):
+        ours = (
+            set(storage.read_bytes(listing).decode().splitlines())
+            if storage.stat(listing)
+            else set()
+        )
+        for name in ours & set(storage.children(folder)) - {CONTENTS}:
+            storage.remove(storage.join(folder, name))
+        storage.remove(listing)
+    storage.remove_if_empty(folder)
+
+
+def _tidy(run: Run) -> None:
+    with contextlib.suppress(OSError):
+        storage.remove_if_empty(storage.parent(run.staging))
+
+
+def _remove_run_folder(folder: str) -> None:
+    if not storage.is_remote(folder):
+        # The mark goes last, so that a kill part-way still leaves a run that is seen to be dead.
+        for path in Path(folder).glob("*"):
+            if path.name != ENDED:
+                (storage.remove_tree if path.is_dir() else storage.remove)(str(path))
+    storage.remove_tree(folder)
+
+
+def _remove_unpublished(output: str, run_ids: set[str]) -> None:
+    if not run_ids or not storage.is_folder(output):
+        return
+    manifest = read_manifest(output) if is_dataset(output) else None
+    published = [*(span.name for span in manifest.spans), *manifest.retired] if manifest else []
+    for name in storage.children(output):
+        if (span := re.fullmatch(SPAN_NAME, name)) and span[2] in run_ids and name not in published:
+            storage.remove_tree(storage.join(output, name))
+
+
+def _is_dead(folder: str) -> bool:
+    if os.path.islink(folder):
+        return False
+    try:
+        if not storage.is_remote(folder):
+            _release_locks(folder)
+        if ENDED in storage.children(folder):
+            return True
+        newest = max((file.modified_ns for file in storage.walk(folder)), default=0)
+    except (BlockingIOError, PermissionError, FileNotFoundError, NotADirectoryError):
+        return False
+    return time.time_ns() - newest > _SILENCE_NS
+
+
+def _release_locks(folder: str) -> None:
+    """Removes the lock files that a killed run left. Raises BlockingIOError if the run is live."""
+    if os.path.exists(storage.lock_file(folder)):
+        with storage.locked(folder, wait=False), contextlib.suppress(FileNotFoundError):
+            Path(folder, ENDED).touch()
+    for name in (folder + _TURN, storage.join(storage.parent(storage.parent(folder)), MANIFEST)):
+        if os.path.exists(storage.lock_file(name)):
+            with storage.locked(name, wait=False):
+                pass

@@ -1,0 +1,127 @@
+"""Where a task's rows go: into parts, or into a spill for another pass."""
+
+import contextlib
+import json
+import uuid
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardwright import storage
+from shardwright.conversion.job import Run
+from shardwright.conversion.receipts import Receipt
+from shardwright.conversion.recipe import SPLIT, Recipe
+from shardwright.records.encoder import Encoder
+from shardwright.records.parts import PartFormat, PartWriter, marks_of
+from shardwright.records.spills import Scatterer
+from shardwright.reporting.gathering import Gatherer
+from shardwright.schemas import arrays
+
+GATHERED = "gathered"
+"""The kind of attachment that holds a task's counts and samples."""
+
+
+class Destination(NamedTuple):
+    ways: int = 0
+    """How many buckets to spill into; 0 to write parts."""
+    expected_bytes: int = 0
+
+
+def part_format(run: Run, expected_bytes: int = 0) -> PartFormat:
+    options = run.options
+    if options.shards:
+        # Cut at any record later, and compressed then.
+        return PartFormat(1 << 62, sizes=options.index, hashes=True)
+    # A task of about a shard's size is not cut just before its end.
+    roomy = options.shard_bytes * 3 // 2
+    most = roomy if expected_bytes <= roomy else options.shard_bytes
+    return PartFormat(most, options.compression, options.index)
+
+
+def format_inputs(run: Run, recipe: Recipe, destination: Destination) -> list[Any]:
+    """What decides a task's bytes, besides its rows."""
+    options = run.options
+    written = None if destination.ways else repr(part_format(run, destination.expected_bytes))
+    return [recipe.model_dump(), options.meaning(), options.seed, destination.ways, written]
+
+
+class TaskOutput(contextlib.ExitStack):
+    """Takes rows in the recipe's `row_schema`, or records that have been grouped."""
+
+    def __init__(self, run: Run, recipe: Recipe, destination: Destination) -> None:
+        super().__init__()
+        self._run, self._recipe = run, recipe
+        self._form = part_format(run, destination.expected_bytes)
+        self._attachments: dict[str, tuple[str, storage.Sink]] = {}
+        self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        self._spill = self._writer = None
+        if destination.ways:
+            self._spill = self.enter_context(Scatterer(run.parts, destination.ways))
+        else:
+            encoder = Encoder(recipe.dataset_schema)
+            self._writer = self.enter_context(PartWriter(encoder, run.parts, self._form))
+            self._gatherer = Gatherer(encoder.leaves)
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        if not len(rows):
+            return
+        if self._spill:
+            self._spill.add(rows)
+            return
+        splits = arrays.numbers_of(rows[SPLIT])
+        present = np.flatnonzero(np.bincount(splits))
+        for split in present.tolist():
+            chosen = rows.filter(arrays.from_numbers(splits == split)) if len(present) > 1 else rows
+            self._write(chosen, self._recipe.splits[split])
+
+    def add_many(self, rows: pa.RecordBatch) -> None:
+        """Adds a whole bucket, in batches that stay in the processor's cache."""
+        step = max(1, len(rows) * arrays.batch_bytes(rows.num_columns) // max(1, rows.nbytes))
+        for start in range(0, len(rows), step):
+            self.add(rows.slice(start, step))
+
+    def _write(self, records: pa.RecordBatch, split: str) -> None:
+        assert self._writer is not None
+        self._writer.add(records, split)
+        self._gatherer.add(records, split)
+
+    def attach(self, kind: str, data: Any) -> None:
+        """Appends to the task's file of this kind, which later steps find through its receipt."""
+        if kind not in self._attachments:
+            name = f"{uuid.uuid4().hex}.{kind}"
+            sink = self.enter_context(storage.create(storage.join(self._run.parts, name)))
+            self._attachments[kind] = name, sink
+        name, sink = self._attachments[kind]
+        sink.write(data)
+        self._hashes[name].update(data)
+
+    def attach_lines(self, kind: str, lines: list[Any]) -> None:
+        if lines:
+            text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+            self.attach(kind, text.encode(errors="backslashreplace"))
+
+    def finish(self, **counts: Any) -> Receipt:
+        parts = self._writer.finish() if self._writer else []
+        blocks = self._spill.finish() if self._spill else []
+        for buffer in self._gatherer.to_buffers() if parts else ():
+            self.attach(GATHERED, buffer)
+        self.close()
+        attachments = {kind: name for kind, (name, _) in self._attachments.items()}
+        names = {*attachments.values(), *(block.file for block in blocks)}
+        if self._form.sizes or self._form.hashes:
+            names |= {marks_of(part.file) for part in parts}
+        found = {name: storage.stat(storage.join(self._run.parts, name)) for name in names}
+        files = {name: file.size if file else -1 for name, file in found.items()}
+        files |= {part.file: part.bytes for part in parts}
+        checksums = {name: hashed.hexdigest() for name, hashed in self._hashes.items()}
+        return Receipt(
+            parts=parts,
+            blocks=blocks,
+            attachments=attachments,
+            files=files,
+            checksums=checksums,
+            **counts,
+        )

@@ -1,0 +1,198 @@
+"""The files that define a data set: the manifest, and each span's list of shards."""
+
+import base64
+import functools
+import json
+import os
+import re
+from typing import Any
+
+import pyarrow as pa
+from pydantic import Field, ValidationError
+
+from shardwright import storage
+from shardwright.errors import OutputError, SchemaError, UsageError, suggest
+from shardwright.schemas import documents, dtypes
+from shardwright.schemas.documents import Compression, Document
+from shardwright.schemas.layout import leaves
+from shardwright.schemas.schema import Schema
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SHARD_LIST = "shards.json"
+SPAN_NAME = r"span-(\d{5,})-([0-9a-f]{12})"
+SPLIT_NAME = r"\w+"
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OSError,
+    pa.ArrowException,
+    SchemaError,
+)
+
+
+class Split(Document):
+    records: int
+    shards: int
+    bytes: int
+    record_bytes: int
+    """The mean size of a record before compression, by which readers size their buffers."""
+
+
+class Span(Document):
+    """One run's output, never changed once published."""
+
+    name: str = Field(pattern=f"^{SPAN_NAME}$")
+    created: str
+    splits: dict[str, Split]
+    read: int
+    """Source rows. They equal `written` plus `rejected`."""
+    written: int
+    """Source rows in the records. Under `group_by`, several make one record."""
+    rejected: int
+    sources: list[str]
+    source_files: int
+    verified: bool
+    versions: dict[str, str]
+    replaces: list[str] = Field(default_factory=list)
+    """The spans whose place it took, and those whose place they had taken."""
+
+    @property
+    def number(self) -> int:
+        return int(self.name.split("-")[1])
+
+
+class Request(Document):
+    """What a run was told to store, by which the next one sees that it is told otherwise."""
+
+    columns: list[str] | None = None
+    dropped: list[str] = Field(default_factory=list)
+    declared: dict[str, str] = Field(default_factory=dict)
+    """A hash of each entry in the schema file."""
+
+
+class Manifest(Document):
+    format_version: int = FORMAT_VERSION
+    schema_spec: dict[str, Any] = Field(alias="schema")
+    source_types: str | None = None
+    """The source's Arrow schema, serialized and in base64, for `export`."""
+    compression: Compression = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The options that decide what the records mean. Later spans must share them."""
+    request: Request | None = None
+    key_types: dict[str, str] = Field(default_factory=dict)
+    """The dtype in which each column that decides the splits is hashed."""
+    spans: list[Span]
+    run_id: str
+    """The run that wrote this manifest."""
+    last_span: int
+    """The highest span number ever used."""
+    retired: list[str] = Field(default_factory=list)
+    """Spans that this manifest replaced, in case the run that wrote it did not remove them."""
+
+    @property
+    def dataset_schema(self) -> Schema:
+        return Schema.from_spec(self.schema_spec)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(name for span in self.spans for name in span.splits))
+
+    def source_fields(self) -> list[pa.Field]:
+        serialized = base64.b64decode(self.source_types or "")
+        return list(pa.ipc.read_schema(pa.py_buffer(serialized))) if serialized else []
+
+    def select(self, spans: Any = None) -> list[Span]:
+        """The spans with these numbers or names; all of them for None."""
+        if spans is None:
+            return self.spans
+        wanted = [spans] if isinstance(spans, int | str) else list(spans)
+        for one in wanted:
+            if not any(one in (span.number, span.name) for span in self.spans):
+                names = [span.name for span in self.spans]
+                raise UsageError(f"there is no span {one!r}. The data set has: {', '.join(names)}.")
+        return [span for span in self.spans if span.number in wanted or span.name in wanted]
+
+    def shard_paths(self, folder: str, split: str, spans: Any = None) -> list[str]:
+        if split not in self.splits:
+            raise UsageError(f"{folder} has no split {split!r}. {suggest(str(split), self.splits)}")
+        return [
+            storage.join(folder, span.name, shard_name(split, index, size.shards, self.compression))
+            for span in self.select(spans)
+            if (size := span.splits.get(split))
+            for index in range(size.shards)
+        ]
+
+
+class Shard(Document):
+    name: str
+    split: str
+    records: int
+    bytes: int
+    digests: str
+    """One 64-bit digest for each leaf of the span's schema, taken before encoding, in base64."""
+
+
+class ShardList(Document):
+    schema_spec: dict[str, Any] = Field(alias="schema")
+    """The schema as it was for this span."""
+    shards: list[Shard]
+
+
+def shard_name(split: str, index: int, shards: int, compression: Compression) -> str:
+    return f"{split}-{index:05d}-of-{shards:05d}.tfrecord" + (".gz" if compression else "")
+
+
+@functools.lru_cache(maxsize=2)
+def parse_manifest(data: bytes, folder: str) -> Manifest:
+    path = storage.join(folder, MANIFEST)
+    try:
+        fields = json.loads(data)
+        version = fields["format_version"]
+        if version > FORMAT_VERSION:
+            raise OutputError(
+                f"{path} has format version {version}, and this Shardwright reads up to "
+                f"{FORMAT_VERSION}. Upgrade Shardwright."
+            )
+        manifest = Manifest.model_validate(fields)
+        # These become paths, and retired spans are deleted.
+        if not all(re.fullmatch(SPAN_NAME, name) for name in manifest.retired) or not all(
+            re.fullmatch(SPLIT_NAME, name) for name in manifest.splits
+        ):
+            raise ValueError("a span or split has an invalid name")
+        # Read here, so that no later step meets the damage.
+        leaves(manifest.dataset_schema)
+        manifest.source_fields()
+        for name in manifest.key_types.values():
+            dtypes.parse(name)
+        if not manifest.splits:
+            raise ValueError("it lists no records")
+        return manifest
+    except _DAMAGE as error:
+        reason = documents.explain(error) if isinstance(error, ValidationError) else repr(error)
+        raise OutputError(
+            f"{path} is damaged, or is not a Shardwright manifest ({reason}).\n"
+            "Restore it from a backup, or convert into another folder."
+        ) from None
+
+
+def is_dataset(folder: str) -> bool:
+    return storage.stat(storage.join(folder, MANIFEST)) is not None
+
+
+def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+    folder = storage.absolute(path)
+    if not is_dataset(folder):
+        raise OutputError(f"{folder} is not a data set: it has no {MANIFEST}. Check the path.")
+    return parse_manifest(storage.read_bytes(storage.join(folder, MANIFEST)), folder)
+
+
+def read_shard_list(folder: str, span: Span) -> ShardList:
+    path = storage.join(folder, span.name, SHARD_LIST)
+    try:
+        return ShardList.from_bytes(storage.read_bytes(path))
+    except (OSError, ValueError):
+        raise OutputError(f"{path} is missing or damaged. Restore it, or convert again.") from None

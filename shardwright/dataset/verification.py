@@ -1,0 +1,159 @@
+"""The proof: TensorFlow reads a shard with `load`'s parser, and must find the source's values."""
+
+import functools
+import json
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.dataset import runtime
+from shardwright.dataset.image_proof import PictureProof, UndecodableError
+from shardwright.dataset.manifest import Shard
+from shardwright.dataset.parser_layout import describe, describe_image
+from shardwright.errors import count, is_passing, some
+from shardwright.records import digests
+from shardwright.records.columns import Column, Strings
+from shardwright.schemas import arrays
+from shardwright.schemas.documents import Compression
+from shardwright.schemas.layout import Leaf, leaves, mask_name
+from shardwright.schemas.schema import Schema
+
+_building = threading.Lock()
+
+
+def verifier_for(schema_spec: dict[str, Any], compression: Compression) -> "Verifier":
+    """Shared between threads and shards, since tracing the parser takes a while."""
+    with _building:
+        return _verifier_for(json.dumps(schema_spec), compression)
+
+
+@functools.lru_cache(maxsize=4)
+def _verifier_for(schema_text: str, compression: Compression) -> "Verifier":
+    return Verifier(Schema.from_spec(json.loads(schema_text)), compression)
+
+
+class Verifier:
+    def __init__(self, schema: Schema, compression: Compression) -> None:
+        tf = runtime.tensorflow()
+        self._leaves = leaves(schema)
+        self._layout = {"record": schema.record, "leaves": list(map(describe, self._leaves))}
+        self._compression = (compression or "").upper()
+        self._options = tf.data.Options()
+        # The tuner times every record, which costs as much as reading it.
+        self._options.autotune.enabled = False
+        self._options.experimental_optimization.apply_default_optimizations = False
+        with tf.device("CPU"):
+            self._proofs = {
+                index: PictureProof(leaf, image)
+                for index, leaf in enumerate(self._leaves)
+                if (image := describe_image(leaf)) and not image["raw"]
+            }
+            signature = [tf.TensorSpec([None], tf.string)]
+            traced = tf.function(self._flatten, input_signature=signature, autograph=False)
+            self._parse = traced.get_concrete_function()
+
+    def check(
+        self,
+        path: str,
+        shard: Shard,
+        record_bytes: int,
+        advance: Callable[[int], None],
+        thorough: bool = False,
+    ) -> str | None:
+        """What is wrong with the shard, if anything. `thorough` has every JPEG decoded."""
+        tf = runtime.tensorflow()
+        file = storage.stat(path)
+        if file is None:
+            return "is missing"
+        found, records = digests.Digests(len(self._leaves)), 0
+        proven = None if thorough else set[object]()
+        batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // record_bytes))
+        try:
+            with storage.local_copy(path) as local, tf.device("CPU"):
+                stored = tf.data.TFRecordDataset(
+                    os.fsencode(local), self._compression, buffer_size=1 << 20
+                )
+                for serialized in stored.batch(batch_size).prefetch(2).with_options(self._options):
+                    size = len(serialized)
+                    parsed = zip(self._parse(serialized), self._leaves, strict=True)
+                    columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
+                    found.add(digests.hash_records(columns, self._leaves, size))
+                    for index, proof in self._proofs.items():
+                        proof.check(columns[index], records, proven)
+                    records += size
+                    advance(size)
+                storage.drop_cache(local)
+        except (UndecodableError, tf.errors.OpError, _ShapeError) as error:
+            if is_passing(error):
+                raise
+            if isinstance(error, UndecodableError):
+                return f"{error}: {_plain_words(error.__cause__ or error)}"
+            return f"cannot be read by TensorFlow: {_plain_words(error)}"
+        if records != shard.records:
+            return f"holds {count(records, 'record')}, not the {shard.records:,} that were written"
+        if len(changed := np.flatnonzero(found.values != digests.from_text(shard.digests))):
+            names = some(self._leaves[index].key for index in changed)
+            return f"does not hold the source's values, in their order, for: {names}"
+        if file.size != shard.bytes:
+            return f"has {file.size:,} bytes, not the {shard.bytes:,} that were written"
+        return None
+
+    def _flatten(self, serialized: Any) -> list[dict[str, Any]]:
+        """Each leaf as numeric tensors, which reach NumPy without an object for each value."""
+        from shardwright.dataset import parser
+
+        tf = runtime.tensorflow()
+        tensors = parser.parse(serialized, self._layout)
+        flattened = []
+        for leaf in self._leaves:
+            values, flat = tensors[leaf.key], dict[str, Any]()
+            if isinstance(values, tf.RaggedTensor):
+                values, flat["splits"] = values.flat_values, values.nested_row_splits
+            if values.dtype == tf.string:
+                flat["lengths"] = tf.strings.length(values)
+                values = tf.strings.reduce_join(values)
+            if leaf.optional:
+                flat["present"] = tensors[mask_name(leaf.key)]
+            flattened.append(flat | {"values": values})
+        return flattened
+
+
+class _ShapeError(Exception):
+    pass
+
+
+def _column(tensors: dict[str, Any], leaf: Leaf, records: int) -> Column:
+    splits = tuple(np.asarray(level) for level in tensors.get("splits", ()))
+    if leaf.ragged_rank and not splits:
+        splits = (np.arange(records + 1) * (leaf.shape[0] or 0),)
+    values: Any
+    if "lengths" in tensors:
+        offsets = arrays.offsets_from(np.asarray(tensors["lengths"]).reshape(-1))
+        values = Strings(np.frombuffer(tensors["values"].numpy(), np.uint8), offsets)
+        found = len(offsets) - 1
+    else:
+        values = np.asarray(tensors["values"]).reshape(-1)
+        found = len(values)
+    # The kernels trust offsets, and these came from the file.
+    items = records
+    for level in splits:
+        if len(level) != items + 1 or (np.diff(level) < 0).any():
+            raise _ShapeError(f"the list lengths of {leaf.key} do not add up")
+        items = int(level[-1])
+    if found != items * leaf.dense_size:
+        raise _ShapeError(
+            f"{leaf.key} has {found:,} values where its shape needs {items * leaf.dense_size:,}"
+        )
+    return Column(values, splits, np.asarray(tensors["present"]) if leaf.optional else None)
+
+
+def _plain_words(error: BaseException) -> str:
+    """TensorFlow's reason, without the graph node and stack around it."""
+    text = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", "", getattr(error, "message", str(error)))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return lines[-1].rstrip(".") if lines else type(error).__name__

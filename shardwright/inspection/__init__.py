@@ -1,0 +1,1 @@
+"""Other people's TFRecords: finding them, inferring their schema and explaining them."""

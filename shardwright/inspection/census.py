@@ -1,0 +1,148 @@
+"""Counting what TFRecord files hold, in all of their records or in the first few of each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shardwright.dataset.decoding import Decoded, decode
+from shardwright.errors import SourceError, count
+from shardwright.inspection.usage import Place, Usage
+from shardwright.records import frames
+from shardwright.records.frames import Block, DamageError, Mark
+from shardwright.records.inflating import Codec
+from shardwright.storage import File
+from shardwright.storage.threads import map_ahead
+
+MAX_KEYS = 50_000
+
+_SAMPLE_FILES = 32
+_SMALL_BYTES = 2 << 20
+"""Files of this size in all are read whole, unless they inflate beyond `_GENEROUS`."""
+_GENEROUS = Mark(100_000, 32 << 20)
+_FRUGAL = Mark(2048, 4 << 20)
+_NEARLY_ALL = 0.999
+
+
+@dataclass
+class FileCount:
+    file: File
+    codec: Codec
+    end: Mark = frames.START
+    """How far it was read."""
+    share: float = 1.0
+    """About how much of it that is; exactly 1 if there is no more that can be read."""
+    marks: list[Mark] = field(default_factory=list)
+    """Where its blocks begin."""
+    damage: DamageError | None = None
+
+
+class Key(NamedTuple):
+    name: str
+    in_steps: bool
+
+
+@dataclass
+class Census:
+    files: list[FileCount] = field(default_factory=list)
+    records: int = 0
+    """Those that could be decoded."""
+    keys: dict[Key, Usage] = field(default_factory=dict)
+    undecodable: int = 0
+    first_fault: tuple[Place, str] | None = None
+    complete: bool = True
+    """False for a sample."""
+
+    @property
+    def is_sequence(self) -> bool:
+        return any(key.in_steps for key in self.keys)
+
+    def add(self, decoded: Decoded) -> None:
+        if decoded.fault:
+            self.undecodable += 1
+            place = Place(decoded.path, decoded.first_row)
+            self.first_fault = self.first_fault or (place, decoded.fault)
+            return
+        self.records += decoded.rows
+        for in_steps, columns in ((False, decoded.context), (True, decoded.steps)):
+            for name in columns:
+                usage = self.keys.setdefault(Key(name, in_steps), Usage(name, in_steps))
+                usage.merge(Usage.of(decoded, name, in_steps))
+        if len(self.keys) > MAX_KEYS:
+            raise SourceError(
+                f"{decoded.path} brings the number of feature names past the limit of "
+                f"{MAX_KEYS:,}.\nStore such names as values, in a bytes feature."
+            )
+
+    def faults(self) -> list[str]:
+        """What would stop any reader, whatever its feature spec."""
+        found = [one.damage.finding for one in self.files if one.damage]
+        return [*found, *filter(None, [self.fault_in_words()]), *self.kind_changes()]
+
+    def fault_in_words(self) -> str | None:
+        if not self.first_fault:
+            return None
+        place, reason = self.first_fault
+        more = f", like {count(self.undecodable - 1, 'other')}" * (self.undecodable > 1)
+        return f"{place} {reason}{more}"
+
+    def kind_changes(self) -> list[str]:
+        return [
+            f"{usage.name!r} changes kind: it is {usage.kinds_in_words()}"
+            for usage in self.keys.values()
+            if len(usage.kinds) > 1
+        ]
+
+
+def take_census(
+    files: Sequence[File],
+    *,
+    sample: bool = False,
+    observe: Callable[[Decoded], None] = lambda decoded: None,
+    threads: bool = True,
+) -> Census:
+    """Damage is noted, not raised. `observe` is shown every run of records, in order."""
+    census = Census()
+    budgets = _sample_budgets(files) if sample else dict.fromkeys(files)
+
+    def blocks() -> Iterator[Block]:
+        read = 0
+        for file, budget in budgets.items():
+            # Each file gives at least one record, however large.
+            if sample and read > _GENEROUS.offset:
+                return
+            census.files.append(FileCount(file, frames.sniff(file.path)[0]))
+            yield from _counted_blocks(census.files[-1], budget)
+            read += census.files[-1].end.offset
+
+    for runs in (map_ahead if threads else map)(lambda block: list(decode(block)), blocks()):
+        for decoded in runs:
+            census.add(decoded)
+            observe(decoded)
+    unread = {file for file in files if file.size} - {one.file for one in census.files}
+    census.complete = not unread and all(one.share == 1 for one in census.files)
+    return census
+
+
+def _counted_blocks(counted: FileCount, budget: Mark | None) -> Iterator[Block]:
+    try:
+        for block in frames.read_blocks(counted.file.path):
+            counted.marks.append(block.start)
+            counted.end = end = block.end
+            yield block
+            spent = budget and (end.row > budget.row or end.offset > budget.offset)
+            if spent and block.share < _NEARLY_ALL:
+                counted.share = block.share
+                return
+    except DamageError as damage:
+        counted.damage = damage
+
+
+def _sample_budgets(files: Sequence[File]) -> dict[File, Mark | None]:
+    """How far to read in the first file, the last, and some at even distances between them."""
+    chosen = [file for file in files if file.size]
+    total = sum(file.size for file in chosen)
+    if total <= _SMALL_BYTES and len(chosen) <= 8 * _SAMPLE_FILES:
+        return {file: Mark(*(most * file.size // total for most in _GENEROUS)) for file in chosen}
+    last = len(chosen) - 1
+    chosen = [chosen[step * last // (_SAMPLE_FILES - 1)] for step in range(_SAMPLE_FILES)]
+    return dict.fromkeys(chosen, Mark(*(most // len(set(chosen)) for most in _FRUGAL)))

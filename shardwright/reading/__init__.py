@@ -1,1 +1,0 @@
-"""Shards to tensors, with TensorFlow, and to Arrow, with tfx-bsl."""

@@ -1,1 +1,0 @@
-"""Explaining anyone's TFRecords, and why a reader fails on them."""
