@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.schemas import arrays, dtypes, numerals, times
 from shardwright.schemas.arrays import Array, Mask
@@ -14,18 +15,20 @@ Flag = Callable[[Mask, Callable[[int], str]], None]
 """Reports the slots of an array that are bad, with a function that words the reason for one."""
 
 
-def cast(values: pa.Array, dtype: DType, flag: Flag) -> pa.Array:
-    """Only a float may be rounded, and only into a narrower float; any other change is flagged."""
+def cast(values: pa.Array, dtype: DType, flag: Flag, are_counts: bool = False) -> pa.Array:
+    """Only a float may be rounded, and only into a narrower float; any other change is flagged.
+
+    With `are_counts`, a number is a count of a time's unit even if it looks like a date.
+    """
     if values.type == dtype.arrow:
         return values
     if values.null_count == len(values):
         return pa.nulls(len(values), dtype.arrow)
-    result, unfit = _cast(values, dtype)
+    result, unfit = _cast(values, dtype, are_counts)
     if result.null_count > values.null_count:
         unfit = _either(unfit, ~arrays.validity(result))
     if unfit is not None:
-        why = f"does not fit {dtype.name}{_remedy(values.type, dtype)}"
-        flag(unfit & arrays.validity(values), lambda index: f"{show(values, index)} {why}")
+        flag(unfit & arrays.validity(values), lambda index: _why_unfit(values, index, dtype))
     return result
 
 
@@ -59,6 +62,15 @@ def show(values: pa.Array, index: int) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def _why_unfit(values: pa.Array, index: int, dtype: DType) -> str:
+    shown, remedy = show(values, index), _remedy(values.type, dtype)
+    if shown == "nan":
+        remedy = "; keep it a float, or make it a null. In a DataFrame, a `default` fills it"
+    elif pa.types.is_integer(values.type) and times.is_moment(dtype.arrow):
+        remedy += f", or what it counts, as in `counts: {dtype.name}`"
+    return f"{shown} does not fit {dtype.name}{remedy}"
+
+
 def _remedy(source: pa.DataType, dtype: DType) -> str:
     if getattr(source, "tz", None) and pa.types.is_timestamp(dtype.arrow) and not dtype.arrow.tz:
         return f", which has no zone; declare timestamp[{dtype.arrow.unit}, {source.tz}]"
@@ -73,7 +85,7 @@ def _is_text(arrow: pa.DataType) -> bool:
     return arrow in (pa.string(), pa.large_string())
 
 
-def _cast(values: pa.Array, dtype: DType) -> tuple[pa.Array, Mask | None]:
+def _cast(values: pa.Array, dtype: DType, are_counts: bool = False) -> tuple[pa.Array, Mask | None]:
     """A value that is unfit is in the mask, or has become a null."""
     types, target = pa.types, dtype.arrow
     try:
@@ -92,6 +104,7 @@ def _cast(values: pa.Array, dtype: DType) -> tuple[pa.Array, Mask | None]:
         return times.from_times(values, target), None
     if types.is_temporal(target) and source.is_number and source.name != "bool":
         counts, unfit = _cast(values, dtypes.parse("int64"))
+        counts = counts if are_counts else times.without_spelt_dates(counts, target)
         return times.from_counts(counts, target), unfit
     if types.is_temporal(source.arrow) and types.is_integer(target):
         return _cast(values.view(f"int{source.arrow.bit_width}"), dtype)
@@ -113,6 +126,10 @@ def _from_text(texts: pa.Array, dtype: DType, printed: bool = True) -> tuple[pa.
         return result, _either(unfit, lost)
     if pa.types.is_temporal(dtype.arrow):
         return times.from_texts(texts, dtype.arrow), None
+    if dtype.name == "bool":
+        # As Postgres and R write them.
+        for letter, word in (("^[tT]$", "true"), ("^[fF]$", "false")):
+            texts = pc.replace_substring_regex(texts, letter, word)
     return arrays.cast_each(texts, dtype.arrow), None
 
 

@@ -120,6 +120,8 @@ class _Column(NamedTuple):
 
     def descend(self, array: pa.Array, depth: int, slots: _Slots) -> pa.Array:
         array, stored, shape = arrays.plain(array), self.stored, self.stored.shape
+        if isinstance(self.feature, Label) and self.feature.missing and depth == len(shape):
+            array = self.feature.without_missing(array)
         fills = stored.fills(depth)
         valid = None if fills else _check_nulls(array, stored, depth, slots)
         if array.null_count == len(array) and fills:

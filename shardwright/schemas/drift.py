@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 
+import pyarrow as pa
+
 from shardwright.errors import SchemaError, some
-from shardwright.schemas.features import NULL, Feature, Label, Struct, unify
+from shardwright.schemas.features import NULL, Feature, Label, Struct, Tensor, unify
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.schemas.schema import Schema, schema_line
 
@@ -70,11 +72,21 @@ def _evolved(
         return before if 0 in before.nullable else None
     # The new side comes first, so that its bounds and defaults win.
     guessed = getattr(after, "guessed", False)
-    both = unify(after, before.but(guessed=True) if guessed else before)
+    both = unify(_keeping_units(before, after), before.but(guessed=True) if guessed else before)
     if both is None or before.source != after.source:
         return None
     both = _keeping_ids(before, both)
     return both if list(map(_wire, layout(before))) == list(map(_wire, layout(both))) else None
+
+
+def _keeping_units(before: Feature, after: Feature) -> Feature:
+    if isinstance(before, Tensor) and isinstance(after, Tensor):
+        is_stored = pa.types.is_integer(before.value_type.arrow)
+        return after.but(counts=before.counts) if is_stored or not after.counts else after
+    if isinstance(before, Struct) and isinstance(after, Struct):
+        pairs = after.fields.items()
+        return after.but(fields={n: _keeping_units(before.fields.get(n, f), f) for n, f in pairs})
+    return after
 
 
 def _keeping_ids(before: Feature, both: Feature) -> Feature:

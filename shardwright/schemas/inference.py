@@ -40,9 +40,17 @@ def infer_columns(fields: Iterable[pa.Field]) -> dict[str, Feature | str]:
     features: dict[str, Feature | str] = {}
     for field in fields:
         try:
+            if _extension_of(field) == "pandas.period":
+                raise ValueError("pandas' Period has no Arrow type (use `.dt.to_timestamp()`)")
             features[field.name] = (
                 "two columns have this name" if field.name in features else infer(field.type)
             )
         except ValueError as error:
             features[field.name] = str(error)
     return features
+
+
+def _extension_of(field: pa.Field) -> str:
+    """Its name stays in the metadata unless the library that defines it is imported."""
+    stated = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return str(getattr(field.type, "extension_name", stated))

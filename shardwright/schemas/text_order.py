@@ -21,6 +21,8 @@ _DATE = (
 """Dates and times that do not begin with their largest unit, or that name it."""
 _YEAR_FIRST = r"(19|20)\d\d(0[1-9]|1[0-2])\d\d"
 _ISO = f"{ISO_DATE}({ISO_CLOCK}{ISO_OFFSET}?)?"
+_ZONED = r"\d{4}.\d\d.\d\d.\d\d[\d:.]* ?(?P<zone>[A-Z]{1,5}|[-+]\d\d(:?\d\d)?)"
+_LARGEST_FIRST = r"(19|20)\d\d([-/._]\d\d){1,2}|\d\d:\d\d"
 _HASH = r"(?i:[0-9a-f-]{8,})"
 _PARSE = 'Say how its dates are written in --schema, as in `NAME: {parse: "%d/%m/%Y"}`'
 _DECLARE = (
@@ -39,7 +41,7 @@ def examples(values: pa.Array) -> list[str]:
     forms = pa.Array.from_buffers(pa.large_string(), len(texts), buffers).dictionary_encode()
     picks = np.unique(arrays.numbers_of(forms.indices), return_index=True)[1][:_MOST_FORMS]
     chosen = texts.take(arrays.from_numbers(picks)).to_pylist()
-    if any(re.fullmatch(ISO_DATE + ISO_CLOCK + ISO_OFFSET, text) for text in chosen):
+    if any(re.fullmatch(_ZONED, text) for text in chosen):
         # Offsets are alike in form, and summer time changes them.
         ends = pc.utf8_slice_codeunits(texts, -5)
         zoned = numerals.matches(texts, ".*[-+]\\d\\d(:?\\d\\d)?")
@@ -66,6 +68,8 @@ def dtype_for(texts: list[str], bounds: list[str]) -> str:
     if not (are_hashes and re.search("(?i)[a-df]", "".join(texts))):
         _refuse_mixed(texts)
         _refuse_uneven([*texts, *bounds])
+    if all(re.match(_LARGEST_FIRST, text) for text in texts):
+        _refuse_unlike(texts, bounds)
     return "string"
 
 
@@ -73,7 +77,7 @@ def _dtype_for_iso(texts: list[str], bounds: list[str]) -> str:
     for bound in bounds:
         if not re.fullmatch(rf"\d{{4}}(-\d\d)?|{_ISO}", bound):
             raise ValueError(f"{bound!r} is not written as its dates are.\nWrite it as {texts[0]}")
-    if _are_nested(map(_form, texts + bounds)):
+    if _are_nested(map(_form, texts)) and not _unlike(texts, bounds):
         return "string"
     zoned = {bool(re.search(f"{ISO_CLOCK}{ISO_OFFSET}$", text)): text for text in texts}
     if len(zoned) > 1:
@@ -109,13 +113,31 @@ def _refuse_uneven(texts: list[str]) -> None:
                 )
 
 
+def _refuse_unlike(texts: list[str], bounds: list[str]) -> None:
+    """Dates sort as text only among those that are written alike, in one zone."""
+    if pair := _unlike(texts, bounds):
+        raise ValueError(f"{pair[0]!r} is not written as the bound {pair[1]!r} is.\n{_PARSE}")
+    zones = {found["zone"]: text for text in texts if (found := re.fullmatch(_ZONED, text))}
+    starts = {_form(text[:5]): text for text in texts}
+    for what, kinds in (("in different zones", zones), ("not written alike", starts)):
+        if len(kinds) > 1:
+            first, second, *_ = kinds.values()
+            raise ValueError(f"{first!r} and {second!r} are {what}.\n{_PARSE}")
+
+
+def _unlike(texts: list[str], bounds: list[str]) -> tuple[str, str] | None:
+    """A bound may stop short of a text. One that goes on would sort after the same moment."""
+    pairs = ((text, bound) for bound in bounds for text in texts)
+    return next((pair for pair in pairs if not _form(pair[0]).startswith(_form(pair[1]))), None)
+
+
 def _are_nested(forms: Iterable[str]) -> bool:
     ordered = sorted(forms, key=len)
     return all(map(ordered[-1].startswith, ordered))
 
 
 def _form(text: str) -> str:
-    zone = re.fullmatch(f"{ISO_DATE}{ISO_CLOCK}(?P<zone>{ISO_OFFSET})", text)
+    zone = re.fullmatch(_ZONED, text)
     end = zone.start("zone") if zone else len(text)
     return re.sub("[0-9]", "0", text[:end]) + text[end:]
 

@@ -14,6 +14,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAYS = (-719_162, 2_932_896)
 """The years 1 to 9999."""
 _DATE_AS_NUMBER = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){2})?"
+_DAY_AS_NUMBER = r"(19|20)\d\d(0[1-9]|1[0-2])?|\d\d(0[1-9]|1[0-2])[0-3]\d"
+"""2024, 202401 and 240131."""
 
 
 def is_moment(arrow: pa.DataType) -> bool:
@@ -44,7 +46,7 @@ def from_times(values: pa.Array, arrow: pa.DataType) -> pa.Array:
 
 
 def from_counts(counts: pa.Array, arrow: pa.DataType) -> pa.Array:
-    """From int64 counts of the type's unit, unless they are more likely something else."""
+    """From int64 counts of the type's unit."""
     numbers, fits = arrays.numbers_of(counts), arrays.validity(counts)
     if pa.types.is_date(arrow):
         days, rest = np.divmod(numbers, _DAY * 1000 if arrow == pa.date64() else 1)
@@ -54,9 +56,22 @@ def from_counts(counts: pa.Array, arrow: pa.DataType) -> pa.Array:
     elif pa.types.is_timestamp(arrow):
         days = numbers // (_DAY * _PER_SECOND[arrow.unit])
         fits = fits & (days >= _DAYS[0]) & (days <= _DAYS[1])
-        if np.isin(np.where(numbers < 10**8, numbers // 10**6, numbers // 10**12), (19, 20)).any():
-            fits &= ~numerals.matches(counts.cast(pa.string()), _DATE_AS_NUMBER)
     return arrays.from_numbers(numbers.astype(f"i{arrow.byte_width}"), fits, arrow)
+
+
+def without_spelt_dates(counts: pa.Array, arrow: pa.DataType) -> pa.Array:
+    """With a null for each int64 whose digits may spell a date, and so count nothing."""
+    numbers = arrays.numbers_of(counts)
+    if arrow == pa.date32():
+        suspects, spelling = (numbers >= 10**5) | np.isin(numbers // 100, (19, 20)), _DAY_AS_NUMBER
+    elif pa.types.is_timestamp(arrow):
+        centuries = np.where(numbers < 10**8, numbers // 10**6, numbers // 10**12)
+        suspects, spelling = np.isin(centuries, (19, 20)), _DATE_AS_NUMBER
+    else:
+        return counts
+    if not suspects.any():
+        return counts
+    return arrays.only(counts, ~numerals.matches(counts.cast(pa.string()), spelling))
 
 
 def from_texts(texts: pa.Array, arrow: pa.DataType) -> pa.Array:

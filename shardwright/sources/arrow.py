@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.schemas import arrays
 from shardwright.schemas.inference import infer_columns
-from shardwright.sources import pandas_index
+from shardwright.sources import hub_labels, pandas_index
 from shardwright.sources.base import (
     BATCH_BYTES,
     Batch,
@@ -35,7 +35,7 @@ class ArrowFiles(Source):
         """Reads the whole file, since its footer holds neither row counts nor null counts."""
         cuts, unsure, filled = [], set(), set()
         with _opened(unit) as reader:
-            fields = tuple(f for f in reader.schema if not is_unnamed_index(f.name, self.columns))
+            fields = pandas_index.data_fields(reader.schema, self.columns)
             for batch in _batches(reader):
                 batch.validate(full=True)
                 cuts.append((len(batch), batch.nbytes))
@@ -56,7 +56,7 @@ class ArrowFiles(Source):
             note=" ".join(map(str, [*starts, rows])),
             blank=frozenset(unsure - filled),
         )
-        return pandas_index.described(found)
+        return hub_labels.described(pandas_index.described(found), self.declared)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         for unit, start, stop in pieces:
@@ -69,11 +69,6 @@ class ArrowFiles(Source):
                     row = batch.origins[0].first_row
                     batch.columns = pandas_index.with_ranges(batch.columns, row, ranges, columns)
                     yield batch
-
-
-def is_unnamed_index(name: str, columns: Sequence[str] | None) -> bool:
-    """Whether this is a DataFrame's row numbers, which nobody asked for."""
-    return name.startswith("__index_level_") and name not in (columns or ())
 
 
 def columns_with_nulls(batch: pa.RecordBatch) -> set[str]:

@@ -1,6 +1,7 @@
-"""A DataFrame's named RangeIndex, which pandas saves as metadata and not as a column."""
+"""A DataFrame's index: a column if it has a name or holds more than row numbers."""
 
 import json
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -11,9 +12,21 @@ from shardwright.schemas.features import Tensor
 from shardwright.sources.base import Description
 
 _INDEX = Tensor.model_construct(dtype="int64")
+_UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def data_fields(schema: pa.Schema, asked: Collection[str] | None) -> tuple[pa.Field, ...]:
+    """All but an unnamed index of integers: the row numbers that a filter or a shuffle leaves."""
+    return tuple(
+        one
+        for one in schema
+        if not (_UNNAMED.fullmatch(one.name) and pa.types.is_integer(one.type))
+        or one.name in (asked or ())
+    )
 
 
 def ranges_in(schema: pa.Schema, rows: int | None = None) -> dict[str, range]:
+    """The named RangeIndexes, which pandas saves as metadata and not as columns."""
     try:
         indexes = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
         ranges = {
@@ -28,6 +41,11 @@ def ranges_in(schema: pa.Schema, rows: int | None = None) -> dict[str, range]:
 
 def described(found: Description) -> Description:
     assert found.arrow is not None
+    found.remarks += tuple(
+        f"Left out {name}, an unnamed index of integers; --columns can name it."
+        for name in found.arrow.names
+        if name not in found.features
+    )
     for name, values in ranges_in(found.arrow).items():
         # Tools that cut or join tables keep the metadata, which then fits no longer.
         if len(values) == found.rows:

@@ -11,7 +11,13 @@ import pyarrow.parquet as pq
 
 from shardwright import storage
 from shardwright.schemas.arrays import batch_bytes
-from shardwright.sources import pandas_index, parquet_footers, parquet_int96, row_ceilings
+from shardwright.sources import (
+    hub_labels,
+    pandas_index,
+    parquet_footers,
+    parquet_int96,
+    row_ceilings,
+)
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -54,7 +60,7 @@ class Parquet(Source):
             with _opened(unit, time_unit) if int96 else contextlib.nullcontext(file) as typed:
                 description = parquet_footers.describe(typed, self.columns, int96)
         description.note = time_unit
-        return pandas_index.described(description)
+        return hub_labels.described(pandas_index.described(description), self.declared)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         wanted = set(columns)

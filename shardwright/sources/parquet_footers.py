@@ -1,7 +1,6 @@
 """What a Parquet footer tells of a file's features, nulls and size."""
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ import pyarrow.parquet as pq
 
 from shardwright.schemas.features import Feature, Tensor
 from shardwright.schemas.inference import infer_columns
+from shardwright.sources import pandas_index
 from shardwright.sources.base import Description
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 WORDS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _MOST_DICTIONARY_BYTES = 64 << 10
 _FEWEST_CODED_ROWS = 5000
@@ -39,11 +38,7 @@ def describe(file: pq.ParquetFile, columns: Sequence[str] | None, int96: list[in
                 filled.add(owners[index])
             nbytes += _decoded_size(chunk, statistics)
         cuts.append((group.num_rows, nbytes))
-    kept = tuple(
-        field
-        for field in arrow
-        if not _PANDAS_INDEX.fullmatch(field.name) or field.name in (columns or ())
-    )
+    kept = pandas_index.data_fields(arrow, columns)
     times = frozenset(owners[index] for index in int96)
     features, unsure = _features(kept, frozenset(with_nulls), frozenset(uncounted), times)
     rows, nbytes = sum(cut[0] for cut in cuts), sum(cut[1] for cut in cuts)

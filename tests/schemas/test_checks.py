@@ -8,6 +8,8 @@ import pytest
 from shardwright.schemas import Feature, dtypes
 from shardwright.schemas.checks import check
 
+NAN_REMEDY = "; keep it a float, or make it a null. In a DataFrame, a `default` fills it"
+
 
 def checked(values, **spec):
     """The value of each row, or in place of a bad one its reason."""
@@ -28,7 +30,11 @@ def unfit(value, dtype):
         ([127, 128, -129], "int8", [127, unfit(128, "int8"), unfit(-129, "int8")]),
         ([-1, 5], "uint64", [unfit(-1, "uint64"), 5]),
         (pa.array([2**63], pa.uint64()), "int64", [unfit(2**63, "int64")]),
-        ([2.0, 2.5, float("nan")], "int32", [2, unfit(2.5, "int32"), unfit("nan", "int32")]),
+        (
+            [2.0, 2.5, float("nan")],
+            "int32",
+            [2, unfit(2.5, "int32"), unfit("nan", "int32") + NAN_REMEDY],
+        ),
         ([2.0**63, -(2.0**63)], "int64", [unfit(2.0**63, "int64"), -(2**63)]),
         ([2**24, 2**24 + 1], "float32", [2.0**24, unfit(2**24 + 1, "float32")]),
         ([2**63 - 1], "float64", [unfit(2**63 - 1, "float64")]),

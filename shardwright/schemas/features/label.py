@@ -4,21 +4,22 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from shardwright.errors import SchemaError, some
 from shardwright.schemas import arrays, casting, dtypes, numerals
-from shardwright.schemas.features.base import Feature
+from shardwright.schemas.features.base import Feature, Spec
 from shardwright.schemas.features.tensor import Tensor
 
 MAX_NAMES = 1_000_000
 NO_LABEL = -1
-_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _WHOLE = r"^(0|-?[1-9][0-9]*)\.0+$"
 
 
@@ -30,6 +31,10 @@ class Label(Feature):
     default: str | None = None
     ids: bool = False
     """The source's numbers are positions in `names`, even though some names are numbers."""
+    missing: tuple[str, ...] = ()
+    """The source's values that stand for a null."""
+    from_numbers: bool = Field(default=False, exclude=True)
+    """Some file holds nothing but numbers for it."""
 
     @field_validator("names", "default", mode="before")
     @classmethod
@@ -38,6 +43,11 @@ class Label(Feature):
             return str(name).lower() if isinstance(name, int | float) else name
 
         return [text(name) for name in names] if isinstance(names, list | tuple) else text(names)
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _read_missing(cls, values: Any) -> Any:
+        return cls._read_names(values if isinstance(values, list | tuple) else [values])
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -49,7 +59,22 @@ class Label(Feature):
             raise ValueError(f"names holds {some(map(repr, twice))} twice")
         if self.names and self.default is not None and self.default not in self.names:
             raise ValueError(f"the default {self.default!r} is not among the names")
+        if both := set(self.missing).intersection(self.names or ()):
+            raise ValueError(f"{some(map(repr, sorted(both)))} is both a name and missing")
         return self
+
+    @classmethod
+    def declare(cls, inferred: Feature, spec: Spec) -> Feature:
+        label = super().declare(inferred, spec)
+        if "missing" in spec and "nullable" not in spec:
+            label = label.with_nulls(len(label.shape))
+        is_number = isinstance(inferred, Tensor) and inferred.value_type.is_number
+        return label.but(from_numbers=is_number and "names" not in spec)
+
+    def without_missing(self, values: pa.Array) -> pa.Array:
+        texts = pc.replace_substring_regex(as_names(values, lambda bad, why: None), _WHOLE, r"\1")
+        gaps = pc.is_in(texts, value_set=arrays.from_texts([*map(by_value, self.missing)]))
+        return arrays.only(values, ~arrays.bits_of(gaps))
 
     def stored(self) -> Tensor:
         known = self.names and self.default in self.names
@@ -79,14 +104,22 @@ class Label(Feature):
             plain = pc.replace_substring_regex(texts, _WHOLE, r"\1")
             found = pc.coalesce(found, pc.index_in(plain, value_set=whole))
         why = f"is not among the names ({some(names)})"
-        why += "; if it is a position among them, declare `ids: true`" * is_number
+        why += "; declare `ids: true` if it is a position, or `missing` for a null" * is_number
         flag(valid & ~arrays.validity(found), lambda index: f"{casting.show(texts, index)} {why}")
         return arrays.from_numbers(arrays.numbers_of(found).astype(np.int64), valid)
 
     def unify(self, other: Self) -> Self | None:
         both = super().unify(other)
-        if both is None or self.names == other.names:
+        if both is None:
+            return None
+        missing = tuple(dict.fromkeys(self.missing + other.missing))
+        both = both.but(missing=missing, from_numbers=self.from_numbers or other.from_numbers)
+        if self.names == other.names:
             return both
+        if self.ids or (other.ids and self.names is None):
+            # A position must name the same class in both.
+            short, long = sorted((self.names or (), other.names or ()), key=len)
+            return both.but(names=long, ids=True) if long[: len(short)] == short else None
         return both.but(names=in_order({*(self.names or ()), *(other.names or ())}))
 
 
@@ -95,9 +128,9 @@ def as_names(values: pa.Array, flag: casting.Flag) -> pa.Array:
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The order of discovered names: whole numbers by value, anything else by code point."""
+    """The order of discovered names: numbers by value, anything else by code point."""
     found = sorted(names)
-    return tuple(sorted(found, key=int) if all(map(_INTEGER.fullmatch, found)) else found)
+    return tuple(sorted(found, key=Decimal) if all(map(NUMBER.fullmatch, found)) else found)
 
 
 def by_value(name: str) -> str:

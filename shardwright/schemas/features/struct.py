@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from shardwright.errors import suggest
 from shardwright.schemas.features.base import Feature, Spec
@@ -14,6 +14,8 @@ class Struct(Feature):
     type: ClassVar[str] = "struct"
 
     fields: dict[str, Feature]
+    lacks: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """Fields that the schema names and the source does not have."""
 
     @field_validator("fields", mode="before")
     @classmethod
@@ -34,7 +36,8 @@ class Struct(Feature):
         for name, field_spec in dict(spec.get("fields") or {}).items():
             # A field that this file lacks may be in another.
             fields[name] = declare(fields.get(name, NULL), field_spec)
-        return super().declare(inferred, spec | {"fields": fields})
+        lacks = frozenset(fields.keys() - inferred.fields.keys())
+        return super().declare(inferred, spec | {"fields": fields, "lacks": lacks})
 
     def item_type(self) -> pa.DataType:
         return pa.struct([(name, field.arrow_type()) for name, field in self.fields.items()])
@@ -45,7 +48,11 @@ class Struct(Feature):
             for name in self.fields | other.fields
         }
         both = super().unify(other)
-        return both.but(fields=fields) if both and all(fields.values()) else None
+        return (
+            both.but(fields=fields, lacks=self.lacks & other.lacks)
+            if both and all(fields.values())
+            else None
+        )
 
 
 class Map(Struct):

@@ -27,6 +27,8 @@ class Tensor(Feature):
     """What is written for a null. It fills the whole shape."""
     parse: str | None = None
     """How the source spells its dates or times, as a format of `strptime`."""
+    counts: str | None = None
+    """The time type whose unit the integers count, in the source or in the records."""
     encoding: Literal["list", "bytes"] | None = None
     """Overrides the choice between a list of values and their raw little-endian bytes."""
     omitted: bool = False
@@ -62,6 +64,11 @@ class Tensor(Feature):
             raise ValueError("a float_list holds 32 bits; ask for that loss with dtype: float32")
         if self.encoding == "bytes" and not self.value_type.is_number:
             raise ValueError(f"only numbers can be stored as raw bytes, not {self.dtype}")
+        if self.counts is not None:
+            own = self.value_type.arrow
+            takes_it = pa.types.is_temporal(own) or pa.types.is_integer(own)
+            if not (takes_it and pa.types.is_temporal(dtypes.parse(self.counts).arrow)):
+                raise ValueError("counts is a time type, for a dtype of integers or of times")
         if self.parse is not None:
             told = date_formats.dtype_of(self.parse)
             arrow, is_clock = self.value_type.arrow, told.startswith("time[")
@@ -73,7 +80,12 @@ class Tensor(Feature):
     def declare(cls, inferred: Feature, spec: Spec) -> Feature:
         if isinstance(format := spec.get("parse"), str):
             spec = {"dtype": date_formats.dtype_of(format)} | spec
-        return super().declare(inferred, spec)
+        feature = super().declare(inferred, spec)
+        if not isinstance(inferred, Tensor) or not isinstance(feature, Tensor) or feature.counts:
+            return feature
+        was_time = pa.types.is_temporal(inferred.value_type.arrow)
+        is_count = was_time and pa.types.is_integer(feature.value_type.arrow)
+        return feature.but(counts=inferred.dtype) if is_count else feature
 
     @property
     def value_type(self) -> dtypes.DType:
@@ -95,6 +107,8 @@ class Tensor(Feature):
         """The values in this dtype; those that do not fit it or the bounds are flagged."""
         if self.parse and not pa.types.is_temporal(values.type):
             values = self._parsed(casting.cast(values, dtypes.parse("string"), flag), flag)
+        if self.counts:
+            values = casting.cast(values, dtypes.parse(self.counts), flag, are_counts=True)
         cast = casting.cast(values, self.value_type, flag)
         if self.dtype != "null":
             self._check_bound(cast, self.min, pc.less, "below the minimum", flag)
@@ -134,4 +148,11 @@ class Tensor(Feature):
         if guessed and {self.dtype, other.dtype} == {"timestamp[ns]", "timestamp[us]"}:
             # One file's dates were out of the finer unit's range.
             dtype = "timestamp[us]"
-        return both.but(dtype=dtype, guessed=guessed) if dtype and both else None
+        counts = self.counts and other.counts and dtypes.unify(self.counts, other.counts)
+        if not (dtype and both):
+            return None
+        if not pa.types.is_integer(self.value_type.arrow):
+            counts = self.counts
+        elif (self.counts or other.counts) and not counts:
+            return None
+        return both.but(dtype=dtype, guessed=guessed, counts=counts)

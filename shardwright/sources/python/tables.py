@@ -1,12 +1,13 @@
 """DataFrames, Arrow tables and tensors as plain nests of columns, without copying their values."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.sources.arrow import is_unnamed_index
+from shardwright.sources.pandas_index import data_fields
 from shardwright.sources.python.snapshots import Snapshots, fields_of, unwrapped
 from shardwright.sources.python.widening import MisfitError
 
@@ -59,11 +60,11 @@ def row_bytes(column: Any) -> int:
 def as_nest(batch: Any, is_top: bool = True) -> Any:
     """Dicts and tuples whose leaves are arrays or lists."""
     if isinstance(batch, pa.Table | pa.RecordBatch):
+        kept = {field.name for field in data_fields(batch.schema, None)}
         named = list(zip(batch.schema.names, batch.columns, strict=True))
-        return _by_name([pair for pair in named if not is_unnamed_index(pair[0], None)])
+        return _by_name([pair for pair in named if pair[0] in kept])
     if _is_pandas(batch, "DataFrame"):
-        levels = [n for n in batch.index.names if n is not None and n not in batch.columns]
-        named = [*((n, batch.index.get_level_values(n)) for n in levels), *batch.items()]
+        named = [*_index_columns(batch), *batch.items()]
         return _by_name([(name, _from_series(name, series)) for name, series in named])
     if _is_pandas(batch, "Series"):
         return _from_series(batch.name, batch)
@@ -81,6 +82,16 @@ def as_nest(batch: Any, is_top: bool = True) -> Any:
     if is_top and isinstance(batch, np.ndarray) and batch.dtype.names and batch.ndim == 1:
         return {name: batch[name] for name in batch.dtype.names}
     return batch
+
+
+def _index_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """As they would be read from its Parquet file."""
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if name is None and values.inferred_type not in ("integer", "empty"):
+            yield f"__index_level_{level}__", values
+        elif name is not None and name not in frame.columns:
+            yield name, values
 
 
 def _is_pandas(value: Any, kind: str) -> bool:
