@@ -173,7 +173,7 @@ def test_labels_are_given_or_discovered_in_a_stable_order(tmp_path, out):
 def test_columns_can_be_chosen_renamed_and_dropped(tmp_path, out):
     import pandas as pd
 
-    frame = pd.DataFrame({"a": [1], "b": [2], "c": [3], "d.e": [4]}, index=["unnamed"])
+    frame = pd.DataFrame({"a": [1], "b": [2], "c": [3], "d.e": [4]}, index=[9])
     frame.to_parquet(tmp_path / "a.parquet")
     declared = {"features": {"first": {"from": "a"}, "b": {"drop": True}}}
 
