@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from shardwright import storage
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.schemas.split_names import Hint, divide, hint_of, split_of, without_split
+from shardwright.sources import layout_series
 from shardwright.sources.base import Listed, Source, Unit
 from shardwright.sources.layout_columns import partitions_of
 from shardwright.sources.listing import split_alias
@@ -20,7 +21,7 @@ from shardwright.sources.python.nesting import LONE_NAME
 
 _TABLES = ("parquet", "csv", "arrow")
 _DIVIDED_BY_NAME = (*_TABLES, "tfrecord")
-_TRAIN = "train"
+_TRAIN, _LABEL = "train", "label"
 _MOST_STRAYS = 20
 _CHUNK = 4096
 
@@ -71,15 +72,24 @@ class Layout:
         else:
             units = self.source.select(files, self.ignored)
         if self.source.name in _TABLES:
-            units = (unit._replace(partitions=partitions_of(unit.name)) for unit in units)
+            units = (unit._replace(partitions=self._columns_of(unit.name)) for unit in units)
         return self._fitted(units, self.published) if self.published else units
+
+    def _columns_of(self, name: str) -> tuple[tuple[str, str | None], ...]:
+        label = [(_LABEL, layout_series.class_of(name))] if self._labels_tables else []
+        return (*partitions_of(name), *label)
+
+    @functools.cached_property
+    def _labels_tables(self) -> bool:
+        names = {split_alias(argument)[0] for argument in self.arguments}
+        return self.source.name in _TABLES and names == {_LABEL}
 
     def _names_splits(self) -> bool:
         """Whether the arguments are `train=PATH`. Any other name must mean something, too."""
         names = [split_alias(argument)[0] for argument in self.arguments]
         others = [one for one, name in zip(self.arguments, names, strict=True) if not name]
         wrong = [name for name in names if name and not split_of(name)]
-        if wrong and self.source.takes_name(wrong[0]):
+        if wrong and (self._labels_tables or self.source.takes_name(wrong[0])):
             return False
         if wrong:
             raise UsageError(
@@ -151,7 +161,11 @@ class Layout:
         start = posixpath.commonprefix([f"{top}/", *earlier]).rfind("/") + 1
         hint_at = functools.partial(_hint_at, f"{top}/", start)
         counts, examples = Counter[Hint](), dict[Hint, list[str]]()
-        for _, path in itertools.chain([first], files):
+        # What a data set holds is settled, and it must go on taking increments.
+        sample = None if self.published else layout_series.Sample()
+        for name, path in itertools.chain([first], files):
+            if sample:
+                sample.add(name)
             counts[hint := hint_at(path)] += 1
             if counts[hint] <= _MOST_STRAYS:
                 examples.setdefault(hint, []).append(path)
@@ -163,6 +177,8 @@ class Layout:
             splits = {hint: split or _TRAIN for hint, split in splits.items()}
         elif None in splits.values():
             self._account_for_strays(splits, counts, examples, start)
+        if sample:
+            self._refuse_mixtures(sample, lambda name: hint_at(f"{top}/{name}"), splits)
         named = sorted(filter(None, set(splits.values())))
         if self.split_by_option and self.published and len(named) > 1:
             if len({splits[hint] for hint in before}) == 1:
@@ -175,6 +191,20 @@ class Layout:
         if len({splits[hint] for hint in counts}) == 1:
             return lambda path: splits[hint], found
         return lambda path: splits[hint_at(path)], found
+
+    def _refuse_mixtures(
+        self, names: Iterable[str], hint_for: Callable[[str], Hint], splits: dict[Hint, str | None]
+    ) -> None:
+        kept: dict[Hint, list[str]] = {}
+        for name in names:
+            if splits.get(hint := hint_for(name)) is not None:
+                kept.setdefault(hint, []).append(name)
+        # The names of arrays are features, and folders that the user lists are meant to be joined.
+        are_folders = len(self.arguments) > 1 and all(map(storage.is_folder, self.arguments))
+        only_folds = self.source.joins_files or self._labels_tables or are_folders
+        layout_series.refuse_variants(kept, splits, only_folds)
+        if self.source.name in _TABLES and len(self.arguments) == 1 and not only_folds:
+            layout_series.refuse_classes(itertools.chain(*kept.values()))
 
     def _lone_split(self, examples: dict[Hint, list[str]]) -> str:
         """A file called test.csv is often no test set, so a lone word needs more to show."""

@@ -11,10 +11,12 @@ from shardwright.errors import SchemaError, count, some
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, unify
 from shardwright.schemas.schema import schema_line
-from shardwright.schemas.split_names import split_in, without_split
+from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import Description
+from shardwright.sources.layout_series import series_of, stem_of
 
 _MOST_COLUMN_SETS = 256
+_ANSWERS = re.compile(r"submission|solution|answer|label|target|prediction", re.IGNORECASE)
 
 
 @dataclass
@@ -69,8 +71,8 @@ class Survey:
             example, description = units[0]
             survey.columns |= dict.fromkeys(description.features)
             survey._add_types({one.name: one for one in description.arrow or ()})
-            for split in description.splits:
-                survey._add_columns(split, frozenset(description.features), example)
+            for split in description.splits or ("",):
+                survey._add_columns(split, _expected(description, declared), example)
             for column, inferred in description.features.items():
                 for name in declared.specs_for(column):
                     feature = (
@@ -136,20 +138,21 @@ class Survey:
         variants.append(new)
 
     def _add_columns(self, split: str, columns: frozenset[str], file: str) -> None:
-        """X_train.csv and y_train.csv hold the same rows, which must not follow one another."""
+        """Different tables, or the halves of one, must not follow one another."""
         if (split, columns) in self.column_sets:
             return
         for (other_split, others), other in self.column_sets.items():
-            names = [name.rpartition("/")[2] for name in (file, other)]
-            series = {re.sub(r"[\W\d_]", "", without_split(name)) for name in names}
-            are_halves = split == other_split and len(series) > 1 and all(map(split_in, names))
-            are_strangers = split != other_split and columns.isdisjoint(others)
-            if columns - others and others - columns and (are_halves or are_strangers):
+            if split == other_split:
+                differ = _are_different_tables({file: columns, other: others})
+            else:
+                differ = bool(columns and others) and columns.isdisjoint(others)
+            if differ:
                 raise SchemaError(
-                    f"{other} has {some(sorted(others - columns))}, where {file} has "
-                    f"{some(sorted(columns - others))}, so they are not parts of one table; "
-                    "nothing was published.\nJoin them or give them the same names, or choose "
-                    "the files, as in train=PATH test=PATH."
+                    f"{other} has the columns {some(sorted(others))}, where {file} has "
+                    f"{some(sorted(columns))}, so they are not parts of one table; nothing was "
+                    "published.\nGive only the files of one table, or join them first. If their "
+                    "rows do belong one after another, declare the columns that only some have "
+                    f"({some(sorted(columns ^ others))}) as nullable: true with --schema."
                 )
         if len(self.column_sets) < _MOST_COLUMN_SETS:
             self.column_sets[split, columns] = file
@@ -163,3 +166,29 @@ class Survey:
             known = self.types.setdefault(column, new)
             if known is not None and (new is None or known.type != new.type):
                 self.types[column] = None
+
+
+def _expected(description: Description, declared: Declared) -> frozenset[str]:
+    """A file's columns, but for those which the user says that a file may lack."""
+    optional = {
+        declared.column_of(name)
+        for name, spec in declared.features.items()
+        if spec.get("nullable") or spec.get("drop") or "default" in spec
+    }
+    return frozenset(description.features) - optional
+
+
+def _are_different_tables(files: dict[str, frozenset[str]]) -> bool:
+    """Parts of one table gain and lose columns too, so the files' names have a say."""
+    if len(files) < 2 or not all("." in name for name in files):
+        return False
+    narrow, wide = sorted(files, key=lambda name: len(files[name]))
+    # Other spellings of a column have an error of their own.
+    few, many = ({re.sub(r"[\W_]", "", c.lower()) for c in files[name]} for name in (narrow, wide))
+    is_series = series_of(stem_of(narrow)) == series_of(stem_of(wide))
+    if few <= many:
+        is_extract = 2 * len(few) < len(many) or _ANSWERS.search(narrow)
+        return bool(few and few != many and is_extract and not is_series)
+    bases = [name.rpartition("/")[2] for name in files]
+    are_halves = all(map(split_in, bases)) and len({base[0] for base in bases}) > 1
+    return not is_series or are_halves or 2 * len(few & many) < len(few)

@@ -1,4 +1,4 @@
-"""Whether the folders that hold `.npy` files are classes."""
+"""Whether the folders that hold array files are classes."""
 
 import itertools
 import json
@@ -15,32 +15,45 @@ from shardwright.sources.images.folder_layout import is_delivery, places_of
 from shardwright.sources.images.folder_pairs import refuse_masks
 
 _ROLES = re.compile(r"[xy]|(input|feature|image|label|target|mask|output)s?", re.IGNORECASE)
+SHARD_WORDS = re.compile(r"(?<![a-z])(part|shard|chunk|batch)(?![a-z])", re.IGNORECASE)
+_LABELS = re.compile(r"y|(label|target)s?|class(es)?", re.IGNORECASE)
+_NUMBER = re.compile(r"\d")
 _SAMPLE_FILES = 8
 _PAIR = "Pair them by name, as in image=FOLDER mask=FOLDER."
 
 
 def labels_of(files: Iterable[Listed], known: Collection[str], adds: bool) -> dict[str, str]:
-    """The class of each folder, if they are classes. `files` is read several times."""
+    """The class of each folder, if they are classes."""
     tops, samples, names, split = dict[str, str](), dict[str, list[Listed]](), set(), ""
     for one in files:
-        if suffix_of(one.name) != NPY or one.alias not in (None, LABEL):
+        if one.alias not in (None, LABEL):
             return {}
         tops[folder := storage.parent(one.name)], split = one.top, one.split
         names.add(one.alias)
         if len(samples.setdefault(folder, [])) < _SAMPLE_FILES:
             samples[folder].append(one)
     outermost = LABEL in names
-    if len(names) > 1 or not any(tops) or not (outermost or _hold_records(samples.values())):
+    if len(names) > 1 or not any(tops):
+        return {}
+    firsts = list(itertools.chain(*samples.values()))
+    are_plain = {suffix_of(one.name) == NPY for one in firsts}
+    if len(are_plain) > 1:
+        return {}
+    if not outermost and not (
+        _hold_records(samples.values()) if True in are_plain else _lack_labels(firsts, known, adds)
+    ):
         return {}
     if not outermost and not adds:
-        refuse_masks(tops, lambda: (one.name for one in files), _PAIR)
-    places = places_of(tops, tops, known, outermost)
+        # image_1.npy beside image_1_mask.npy are read as a pair, so only folders are compared.
+        bases = {f: [storage.basename(o.name) for o in sample] for f, sample in samples.items()}
+        refuse_masks(bases, _PAIR, within_folders=False)
+    places = places_of(tops, tops, known, outermost, settled=True)
     labels = {folder: place.label for folder, place in places.items()}
     found = set(filter(None, labels.values()))
     if not outermost and found.isdisjoint(known):
         are_roles = len(found) > 1 and all(map(_ROLES.fullmatch, found))
-        firsts = {stem_of(sample[0].name) for sample in samples.values()}
-        if are_roles and len(firsts) == 1 and not adds:
+        stems = {stem_of(sample[0].name) for sample in samples.values()}
+        if are_roles and len(stems) == 1 and not adds:
             raise SourceError(
                 f"the folders {some(sorted(found))} seem to hold features of the same records; "
                 f"nothing was published.\n{_PAIR}"
@@ -60,11 +73,11 @@ def _hold_records(samples: Collection[list[Listed]]) -> bool:
     """Not if a folder holds several features, as x.npy and y.npy are."""
     stems = [[stem_of(one.name) for one in sample] for sample in samples]
     everywhere = list(itertools.chain(*stems))
-    if all(re.search(r"\d", stem) for stem in everywhere) or len(set(everywhere)) == 1:
+    if all(map(_NUMBER.search, everywhere)) or len(set(everywhere)) == 1:
         return True
     if any(map(_ROLES.fullmatch, everywhere)):
         return False
-    kinds = {_kind_of(one) for one in itertools.islice(itertools.chain(*samples), _SAMPLE_FILES)}
+    kinds = {kind_of(one) for one in itertools.islice(itertools.chain(*samples), _SAMPLE_FILES)}
     if len(kinds) == 1 and len(stems) > 1 and all(one == stems[0] for one in stems):
         name = stems[0][0]
         raise SourceError(
@@ -75,7 +88,19 @@ def _hold_records(samples: Collection[list[Listed]]) -> bool:
     return len(kinds) == 1
 
 
-def _kind_of(listed: Listed) -> object:
+def _lack_labels(archives: list[Listed], known: Collection[str], adds: bool) -> bool:
+    """Not if the archives are parts of a table, or hold their own labels."""
+    stems = {stem_of(one.name) for one in archives}
+    if adds and not known:
+        return False
+    if any(map(SHARD_WORDS.search, stems)) or not (known or any(map(_NUMBER.search, stems))):
+        return False
+    unit = Unit(archives[0].name, (archives[0].file,), json.dumps(Note([None], True)))
+    with open_unit(unit) as opened:
+        return not any(map(_LABELS.fullmatch, opened))
+
+
+def kind_of(listed: Listed) -> object:
     unit = Unit(listed.name, (listed.file,), json.dumps(Note([None], True)))
     with open_unit(unit) as opened:
         form = form_of(next(iter(opened.values())).stored, True, 1)

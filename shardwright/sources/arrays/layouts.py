@@ -12,7 +12,7 @@ from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
 from shardwright.schemas.split_names import split_in, without_split
 from shardwright.sources.arrays import classes
-from shardwright.sources.arrays.files import NPY, Note, open_unit, stem_of
+from shardwright.sources.arrays.files import NPY, NPZ, Note, open_unit, stem_of
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.sources.layout import Spool
@@ -26,7 +26,7 @@ _MOST_ALIGNED = 64
 """More names than this are those of records, not of features."""
 _MOST_SERIES = 16
 _DIGITS = re.compile(r"\d+")
-_SHARD_WORDS = re.compile(r"(?<![a-z])(part|shard|chunk|batch)(?![a-z])", re.IGNORECASE)
+_FIRST_OF_MANY = re.compile(r"[\d_-]+|.*(?<!\d)0\d+")
 
 
 def units_in(files: Iterable[Listed], source: Source) -> Iterator[Unit]:
@@ -36,38 +36,44 @@ def units_in(files: Iterable[Listed], source: Source) -> Iterator[Unit]:
         labels = classes.labels_of(spool, source.known_classes, bool(source.features))
         # label=FOLDER has said all that it had to.
         named = (one._replace(alias=None) if labels else one for one in spool)
-        units = _units(named, source.declared, labels)
+        units = _units(named, source, labels)
         first = list(itertools.islice(units, 1))
         is_shared = any(_holds_splits(unit, source) for unit in first)
         for unit in itertools.chain(first, units):
             yield from _by_keys(unit) if is_shared else [unit]
 
 
-def _units(files: Iterator[Listed], declared: Declared, labels: dict[str, str]) -> Iterator[Unit]:
+def _units(files: Iterator[Listed], source: Source, labels: dict[str, str]) -> Iterator[Unit]:
     """The layout is told from the first files, so that a long listing is streamed."""
     sample = list(itertools.islice(files, _SAMPLE_FILES))
     everything = itertools.chain(sample, files)
     plain = [one for one in sample if _is_npy(one)]
+    is_series = _is_series(plain) or _starts_series(sample, source)
     groups: Iterable[Group]
     if any(one.alias for one in sample):
         groups = _by_alias(list(everything))
         firsts = [group[0][0] for group in groups]
         is_record = len({stem_of(one.name) for one in firsts if _is_npy(one) and not one.given}) > 1
-    elif labels and not _is_series(plain):
+    elif labels and not plain:
+        is_record = all(suffix_of(one.name) == NPZ for one in sample)
+        groups = ([(one, None)] for one in everything)
+    elif labels and not is_series:
         is_record = len({stem_of(one.name) for one in plain}) > 1
         name = None if not is_record else LONE_NAME
         groups = ([(one, name)] for one in everything)
-    elif is_record := _is_series(plain):
+    elif is_record := is_series:
         groups = _in_series(everything, _shared_name(plain))
     elif sample and _are_aligned(sample):
         groups = [[(one, None) for one in sample]]
+    elif _are_nameless_features(sample):
+        groups = [[(one, stem_of(one.name)) for one in sample]]
     else:
         groups = _in_folders(everything)
-    is_record &= not any(_SHARD_WORDS.search(stem_of(one.name)) for one in plain[:1])
+    is_record &= not any(classes.SHARD_WORDS.search(stem_of(one.name)) for one in plain[:1])
     for number, group in enumerate(groups):
         if number == 0:
             numbered = _is_series([one for one in sample if not _is_npy(one)])
-            is_record = _is_record(_unit(group), declared, is_record, numbered)
+            is_record = _is_record(_unit(group), source.declared, is_record, numbered)
         yield _unit(group, is_record, labels.get(storage.parent(group[0][0].name)))
 
 
@@ -131,9 +137,29 @@ def _is_series(files: Sequence[Listed]) -> bool:
     return len(stems) > _MOST_ALIGNED or (counts and all(map(_DIGITS.search, stems)))
 
 
+def _starts_series(files: Sequence[Listed], source: Source) -> bool:
+    """A folder's 001.npy means what it will mean once 002.npy has come."""
+    stems = {stem_of(one.name) for one in files}
+    if len(stems) != 1 or stems & source.features.keys():
+        return False
+    are_found = all(_is_npy(one) and not one.given for one in files)
+    return are_found and _FIRST_OF_MANY.fullmatch(stems.pop()) is not None
+
+
+def _are_nameless_features(files: Sequence[Listed]) -> bool:
+    """np.savez calls a lone array arr_0, so images.npz and labels.npz must name their own."""
+    if not 1 < len(files) == len(set(map(_series_of, files))) <= _MOST_SERIES:
+        return False
+    for one in files:
+        with open_unit(_unit([(one, None)])) as opened:
+            if list(opened) != ["arr_0"]:
+                return False
+    return len(set(map(classes.kind_of, files))) > 1
+
+
 def _series_of(listed: Listed) -> str:
     """`mask_007` and `mask-part-7` belong to the series `mask`."""
-    return re.sub(r"[-_. ]*\d+", "", _SHARD_WORDS.sub("", stem_of(listed.name))).strip("-_. ")
+    return re.sub(r"[-_. ]*\d+", "", classes.SHARD_WORDS.sub("", stem_of(listed.name))).strip("-_. ")
 
 
 def _number_of(listed: Listed) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardwright.errors import SourceError, some
 from shardwright.schemas.split_names import split_in, split_of, without_split
 from shardwright.sources.images.folder_pairs import IMAGES
+from shardwright.sources.layout_series import fold_of, several_variants
 
 _DELIVERY = re.compile(
     r"(batch|part|shard|chunk|day|week|month|upload|export|drop|run|fold|v)[ _-]?\d[-\d_]*"
@@ -46,15 +47,19 @@ def places_of(
     tops: Mapping[str, str] | None = None,
     classes: Collection[str] = (),
     outermost: bool = False,
+    settled: bool = False,
 ) -> dict[str, Place]:
     """For the folders that hold records. What lies deeper than a class belongs to that class.
 
     `tops` has the part of each that the user gave as a source. `classes` are known beforehand, and
-    `outermost` says that the first folders are the classes, whatever they hold.
+    `outermost` says that the first folders are the classes, whatever they hold. `settled` says
+    that the user or a published data set has told the splits.
     """
     paths = {folder: folder.split("/") if folder else [] for folder in folders}
     paths = _unwrapped(_below_tops(paths, tops or {}, classes))
-    paths = _with_plain_splits(paths)
+    paths = _with_plain_splits(paths, classes)
+    if not settled:
+        _refuse_repeated_splits(paths)
     level = next((level for level in (0, 1) if _are_splits(paths.values(), level)), None)
     splits = dict.fromkeys(paths, "")
     if level is not None:
@@ -111,12 +116,35 @@ def _unwrapped(paths: Paths) -> Paths:
     return paths
 
 
-def _with_plain_splits(paths: Paths) -> Paths:
-    """`mnist_train` beside `mnist_test`, but not `test_tube` beside `train_station`."""
-    firsts = {path[0] for path in paths.values() if path}
-    if len(firsts) < 2 or not all(map(split_in, firsts)) or len({*map(without_split, firsts)}) > 1:
-        return paths
-    return {f: [split_in(p[0]) or "", *p[1:]] if p else p for f, p in paths.items()}
+def _with_plain_splits(paths: Paths, classes: Collection[str]) -> Paths:
+    """`mnist_train` beside `mnist_test` or `test1`, but not `test_tube` beside `train_station`."""
+    by_rest: dict[str, dict[str, str]] = {}
+    for first in {path[0] for path in paths.values() if path}.difference(classes):
+        if word := split_in(first):
+            rest = without_split(first)
+            by_rest.setdefault("" if rest.isdigit() else rest, {})[first] = word
+    by_rest = {rest: words for rest, words in by_rest.items() if len({*words.values()}) > 1}
+    # What is left of trainA and trainB is the class.
+    plain = {
+        first: [word, rest] if rest and len(by_rest) > 1 else [word]
+        for rest, words in by_rest.items()
+        for first, word in words.items()
+    }
+    return {f: [*plain.get(p[0], p[:1]), *p[1:]] if p else p for f, p in paths.items()}
+
+
+def _refuse_repeated_splits(paths: Paths) -> None:
+    """As in folds, or in an archive that holds a copy of itself."""
+    words: dict[tuple[str, ...], dict[str, str]] = {}
+    for folder, path in paths.items():
+        depth = next((depth for depth, name in enumerate(path) if split_of(name)), None)
+        if depth is not None:
+            words.setdefault(tuple(path[:depth]), {}).setdefault(_split_name(path[depth]), folder)
+    whole = {above: found for above, found in words.items() if len(found) > 1}
+    folds = {fold_of("/".join(above)) for above in whole}
+    if len(whole) > 1 and (() in whole or len(folds) > 1):
+        split = min(next(iter(whole.values())))
+        raise several_variants(split, [one.get(split, min(one.values())) for one in whole.values()])
 
 
 def _without_fillers(paths: Paths, splits: dict[str, str], classes: Collection[str]) -> Paths:
@@ -143,9 +171,13 @@ def _below_deliveries(paths: Paths, classes: Collection[str]) -> Paths:
     outer, inner = {pair[0] for pair in pairs}, Counter(pair[1] for pair in pairs)
     if not outer.isdisjoint(classes) or all(map(is_delivery, inner)):
         return paths
-    if all(map(is_delivery, outer)) or not inner.keys().isdisjoint(classes):
+    # a/abbey and b/bar are filed under their initials.
+    is_index = len(outer) > 1 and all(a == b[0] and b[:3].isalpha() for a, b in pairs)
+    if is_index or all(map(is_delivery, outer)) or not inner.keys().isdisjoint(classes):
         return _below_deliveries({folder: path[1:] for folder, path in paths.items()}, classes)
-    if len(inner) > 1 and 2 * len(inner) <= len(pairs) + 1:
+    kinds = Counter(a for a, b in pairs if not re.search(r"\d", b) and not split_of(b))
+    all_branch = len(outer) > 1 and all(kinds[name] > 1 for name in outer)
+    if all_branch or (len(inner) > 1 and 2 * len(inner) <= len(pairs) + 1):
         raise SourceError(
             f"the classes may be the outer folders ({some(sorted(outer))}) or the inner ones "
             f"({some(sorted(inner))}); nothing was published.\n"

@@ -1,77 +1,153 @@
-"""Folders that hold the masks or boxes of another's images, and so are not classes."""
+"""Files that are the masks, partners or lists of a folder's images, told from samples of names."""
 
-import itertools
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from shardwright.errors import SourceError
-from shardwright.schemas.split_names import split_of
+from shardwright.errors import SourceError, some
+from shardwright.schemas.split_names import split_of, split_words
 
-IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit|inputs?", re.IGNORECASE)
+Samples = Mapping[str, Sequence[str]]
+"""By folder, the names of its first files. Partners sort alike, so their samples match."""
+
+SAMPLE = 32
+IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)(_\d)?|leftimg8bit|inputs?", re.IGNORECASE)
 _TARGETS = re.compile(
-    r"(?!(no|non|with|without)[ _-])(\w+[ _-])?"
-    r"(masks|labels|annotations?|gt|gtfine|ground.?truths?|segmentation\w*|trimaps|targets)",
+    r"(?!(no|non|with|without)[ _-])([\w-]+[ _-]|train|val|test)?"
+    r"(masks|labels|annot(ations?)?|gt|gtfine|ground.?truths?|segmentation\w*|trimaps|targets)",
     re.IGNORECASE,
 )
 _MAYBE_TARGETS = re.compile(r"mask|label|target|segs?", re.IGNORECASE)
 """These also name real classes."""
-_ENDING = re.compile(r"[_-](mask|label|gt|seg\w*)$", re.IGNORECASE)
-SAMPLE = 200
+_SIDES = re.compile(
+    r"low|high|[lh][rq]|noisy|clean|blur(ry|red)?|sharp|hazy|clear|left|right|before|after"
+    r"|rgb|depth|source|target",
+    re.IGNORECASE,
+)
+_ENDING = re.compile(r"[_.-](mask|label|gt|seg[a-z]*)(_?\d)?$", re.IGNORECASE)
+_BOX_FOLDER = re.compile(r"(^|/)(labels|label_\d)(/|$)", re.IGNORECASE)
+_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".mat")
+_MOST_VIEWS = 8
+"""Each class may well have its front.jpg and back.jpg."""
 
 
-def refuse_masks(folders: Collection[str], files: Callable[[], Iterable[str]], remedy: str) -> None:
-    """`files` gives the names of all the files in those folders."""
-    names = {name for folder in folders for name in folder.split("/")}
-    images, targets = set(filter(IMAGES.fullmatch, names)), set(filter(_TARGETS.fullmatch, names))
-    targets |= set(filter(_MAYBE_TARGETS.fullmatch, names)) if images else set()
-
-    def parents(wanted: set[str]) -> set[str]:
-        paths = (folder.split("/") for folder in folders)
-        return {"/".join(p[:i]) for p in paths for i, name in enumerate(p) if name in wanted}
-
-    if targets and parents(images) & parents(targets):
-        partner: str | None = min(images)
-    elif targets:
-        partner = _partner(targets, files)
+def refuse_masks(samples: Samples, remedy: str, within_folders: bool = True) -> None:
+    if found := _mask_folder(samples) or (_mask_file(samples) if within_folders else None):
+        problem = f"{found[0]} seems to hold the masks or labels of {found[1]}"
+    elif found := _twins(samples):
+        problem = f"{found[0]} and {found[1]} hold files of the same names, which may be pairs"
     else:
-        # Such as depth/ beside images/.
-        paths = [folder.split("/") for folder in folders] if images else []
-        beside = parents(images)
-        targets = {p[i] for p in paths for i in range(len(p)) if "/".join(p[:i]) in beside}
-        targets = {name for name in targets - images if not split_of(name)}
-        partner = _partner(targets, files) if targets else None
-    if partner is not None:
-        raise SourceError(
-            f"{min(targets)}/ seems to hold the masks or labels of {partner or '.'}/, so these are "
-            f"not two classes; nothing was published.\n{remedy} "
-            "If they are classes after all, give the source as label=FOLDER."
-        )
+        return
+    raise SourceError(
+        f"{problem}, and not records of their own; nothing was published.\n{remedy} "
+        "If each file is a record after all, and any folders are classes, give the source as "
+        "label=FOLDER."
+    )
 
 
-def is_box_file(name: str) -> bool:
-    return name.lower().endswith(".txt") and "labels" in name.lower().split("/")[:-1]
-
-
-def refuse_boxes(box_files: Collection[str], images: Iterable[str]) -> None:
-    stems = {_stem(name): name for name in box_files}
-    for image in images if stems else ():
-        if boxes := stems.get(_stem(image)):
+def refuse_boxes(others: Samples, images: Samples) -> None:
+    boxes = {
+        _stem(name): f"{folder}/{name}"
+        for folder in filter(_BOX_FOLDER.search, others)
+        for name in others[folder]
+        if name.lower().endswith(".txt")
+    }
+    for image in _paths(images) if boxes else ():
+        if found := boxes.get(_stem(image)):
             raise SourceError(
-                f"{boxes} seems to hold the boxes of {image}, in YOLO's format, which is not "
-                "supported yet; nothing was published.\nExport the boxes as COCO or Pascal VOC. "
-                "For the images without them, give only the images' folder."
+                f"{found} seems to hold the boxes of {image}, in YOLO's or KITTI's format, which "
+                "is not supported yet; nothing was published.\nExport the boxes as COCO or Pascal "
+                "VOC. For the images without them, give only the images' folder."
             )
 
 
-def _partner(targets: set[str], files: Callable[[], Iterable[str]]) -> str | None:
+def refuse_split_lists(others: Samples) -> None:
+    """For images whose own names tell of no split."""
+    lists = {
+        path: words
+        for path in _paths(others)
+        if path.lower().endswith(_LISTS) and (words := split_words(path.rpartition("/")[2]))
+    }
+    is_plain = any(re.search("split|partition|list", path.lower()) for path in lists)
+    if is_plain or len(set().union(*lists.values())) > 1:
+        raise SourceError(
+            f"{some(lists)} may divide the images into splits, and such lists are not read; "
+            "nothing was published.\nFor those splits, write each image's path and label in a "
+            "train.csv and a test.csv, and convert these. To take all the images as one set, "
+            "give the source as train=FOLDER."
+        )
+
+
+def _mask_folder(samples: Samples) -> tuple[str, str] | None:
+    paths = [folder.split("/") for folder in samples]
+    names = {name for path in paths for name in path}
+    images, targets = set(filter(IMAGES.fullmatch, names)), set(filter(_TARGETS.fullmatch, names))
+    doubtful = set(filter(_MAYBE_TARGETS.fullmatch, names))
+    targets |= doubtful if images else set()
+
+    def parents(wanted: Collection[str]) -> set[str]:
+        return {"/".join(p[:i]) for p in paths for i, name in enumerate(p) if name in wanted}
+
+    beside = parents(images)
+    if beside & parents(targets):
+        return f"{min(targets)}/", f"{min(images)}/"
+    if targets:
+        return _partner(targets, samples)
+    if images:
+        # Such as depth/ beside images/.
+        others = {p[i] for p in paths for i in range(len(p)) if "/".join(p[:i]) in beside}
+        others = {name for name in others - images if not split_of(name)}
+        return _partner(others, samples) or _partner(others, samples, by_number=True)
+    # mask/ is a class beside no_mask/, or where every class counts its files from 1.
+    doubtful = {one for one in doubtful if sum(one.lower() in name.lower() for name in names) == 1}
+    if all(_stem(path).isdigit() for path in _paths(samples)) if doubtful else False:
+        is_alike = len({path.rpartition(".")[2] for path in _paths(samples)}) == 1
+        doubtful -= {one for one in doubtful if is_alike and one.lower() in ("mask", "target")}
+    return _partner(doubtful, samples)
+
+
+def _partner(
+    targets: set[str], samples: Samples, by_number: bool = False
+) -> tuple[str, str] | None:
     """A folder elsewhere, if most of the targets are named after files there."""
+    masks, others = dict[str, str](), dict[str, str]()
+    for folder, names in samples.items() if targets else ():
+        found = others if targets.isdisjoint(folder.split("/")) else masks
+        for name in names:
+            number = re.search(r"\d+", name) if by_number else None
+            found[number[0] if number else _stem(name)] = f"{folder or '.'}/"
+    shared = masks.keys() & others.keys()
+    is_most = 2 * len(shared) > min(len(masks), len(others))
+    return (masks[min(shared)], others[min(shared)]) if is_most else None
 
-    def is_target(name: str) -> bool:
-        return not targets.isdisjoint(name.split("/")[:-1])
 
-    stems = set(map(_stem, itertools.islice(filter(is_target, files()), SAMPLE)))
-    found = {_stem(name): name for name in files() if _stem(name) in stems and not is_target(name)}
-    return min(found.values()).rpartition("/")[0] if 2 * len(found) > len(stems) else None
+def _mask_file(samples: Samples) -> tuple[str, str] | None:
+    """a_mask.png beside a.jpg."""
+    for folder, names in samples.items():
+        masks = [name for name in names if _ENDING.search(name.rpartition(".")[0])]
+        plain = {_stem(name): name for name in names if name not in masks} if masks else {}
+        for mask in masks:
+            if image := plain.get(_stem(mask)):
+                return f"{folder}/{mask}".lstrip("/"), image
+    return None
+
+
+def _twins(samples: Samples) -> tuple[str, str] | None:
+    """Classes share names that count, as 1.jpg does, so those need folders such as low and high."""
+    seen: dict[tuple[object, ...], str] = {}
+    for folder, names in samples.items():
+        parent, _, own = folder.rpartition("/")
+        is_side = bool(_SIDES.fullmatch(own))
+        if is_side or len({re.sub(r"\d+", "", name) for name in names}) > _MOST_VIEWS:
+            other = seen.setdefault((parent, *map(_stem, names)), folder)
+            siblings = (f.rpartition("/")[2] for f in samples if f.rpartition("/")[0] == parent)
+            # low, medium and high are classes.
+            if other != folder and (not is_side or all(map(_SIDES.fullmatch, siblings))):
+                return f"{other}/", f"{folder}/"
+    return None
+
+
+def _paths(samples: Samples) -> Iterator[str]:
+    return (f"{folder}/{name}".lstrip("/") for folder in samples for name in samples[folder])
 
 
 def _stem(name: str) -> str:

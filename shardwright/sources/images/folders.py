@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -38,8 +38,8 @@ _LABELLED: dict[str, Feature | str] = {
 _UNLABELLED: dict[str, Feature | str] = {"image": _IMAGE, "path": _PATH}
 _NOT_WORTH_OPENING = (".txt", ".xml", ".json", ".csv", ".md", ".npy")
 _NO_MASKS = (
-    "Folders of masks are not supported yet: list each image and its mask in a CSV file, or give "
-    "only the images' folder."
+    "Pairs of files are not supported yet: list each image and its partner in a CSV file, or give "
+    "only the images, by their folder or a pattern."
 )
 
 
@@ -60,14 +60,21 @@ class ImageFolders(Source):
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         tops: dict[str, str] = {}
         words: set[str | None] = set()
-        box_files: list[str] = []
-        outermost = False
+        samples, others = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        outermost = is_named = False
 
         def noted() -> Iterator[tuple[Any, ...]]:
-            nonlocal outermost
-            for one in self._images(files, ignored, box_files):
+            nonlocal outermost, is_named
+            for one in files:
                 folder, _, base = one.name.rpartition("/")
+                is_image = one.given or self.has_suffix(base) or _looks_like_one(one)
+                if len(sample := (samples if is_image else others)[folder]) < folder_pairs.SAMPLE:
+                    sample.append(base)
+                if not is_image:
+                    ignored[suffix_of(base)] += 1
+                    continue
                 tops[folder], outermost = one.top, outermost or bool(one.alias)
+                is_named = bool(one.split)
                 if None not in words:
                     words.add(split_in(base))
                 yield one.name, *one.file
@@ -75,12 +82,14 @@ class ImageFolders(Source):
         with tempfile.TemporaryFile() as file:
             spool = Spool(file, noted())
             if not outermost and not self.features:
-                folder_pairs.refuse_boxes(box_files, (name for name, *_ in spool))
-                folder_pairs.refuse_masks(tops, lambda: (name for name, *_ in spool), _NO_MASKS)
-            places = places_of(tops, tops, self.known_classes, outermost)
+                folder_pairs.refuse_boxes(others, samples)
+                folder_pairs.refuse_masks(samples, _NO_MASKS)
+            places = places_of(tops, tops, self.known_classes, outermost, is_named or bool(self.features))
             notes = {folder: place.note for folder, place in places.items()}
             # Names such as train_1.jpg and test_1.jpg count only if every image has one.
             by_word = None not in words and len(words) > 1
+            if not (by_word or is_named or self.features or any(p.split for p in places.values())):
+                folder_pairs.refuse_split_lists(others)
             for name, *found in spool:
                 folder, _, base = name.rpartition("/")
                 split = places[folder].split or (by_word and split_in(base)) or ""
@@ -112,17 +121,6 @@ class ImageFolders(Source):
                 if place.stray
             ],
         )
-
-    def _images(
-        self, files: Iterable[Listed], ignored: Counter[str], box_files: list[str]
-    ) -> Iterator[Listed]:
-        for listed in files:
-            if listed.given or self.has_suffix(listed.name) or _looks_like_one(listed):
-                yield listed
-            else:
-                ignored[suffix_of(listed.name)] += 1
-                if len(box_files) < folder_pairs.SAMPLE and folder_pairs.is_box_file(listed.name):
-                    box_files.append(listed.name)
 
 
 @functools.lru_cache(maxsize=1 << 15)
