@@ -17,7 +17,7 @@ _COUNTER = re.compile(
     r")(?![a-z0-9])|[\W\d_]"
 )
 _FOLD = re.compile(r"(?<![a-z])(?:k?fold|cv|split|seed)[ _=-]?\d+", re.IGNORECASE)
-_VERSION = re.compile(r"(?<![a-z])v(?:ersion)?[ _-]?\d+", re.IGNORECASE)
+_VERSION = re.compile(r"(?<![a-z])v(?:ersion)?[ _-]?\d+|\(\d+\)", re.IGNORECASE)
 _SAMPLE = 200
 
 

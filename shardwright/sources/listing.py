@@ -41,13 +41,19 @@ class Listing:
     def __init__(self, sources: Sequence[str], output: str | None = None) -> None:
         self._aliases, self._paths = zip(*map(split_alias, sources), strict=True)
         self.files = Files(self._paths, self._aliases, output)
+        self._matched = [False] * len(sources)
+
+    def take_all_matches(self) -> None:
+        """From now on, what a pattern matches counts as named by the user."""
+        self._matched = list(map(storage.is_pattern, self._paths))
 
     def __iter__(self) -> Iterator[Listed]:
         return itertools.starmap(self._listed, self.files)
 
     def _listed(self, number: int, file: File) -> Listed:
         name = file.path[len(self.files.shared) :]
-        return Listed(file, name, file.path == self._paths[number], self._aliases[number])
+        given = self._matched[number] or file.path == self._paths[number]
+        return Listed(file, name, given, self._aliases[number])
 
     @functools.cached_property
     def kinds(self) -> dict[str, Kind]:

@@ -39,6 +39,10 @@ def choose(listing: Listing, named: str | None) -> str:
         # Forcing a format on a compressed file may well work.
         if kind.sample[0].given and unsupported_name(ending) not in (None, COMPRESSED):
             raise refusal({ending: kind})
+    if named in ("csv", "parquet", "arrow"):
+        names = (one.name for kind in listing.kinds.values() for one in kind.sample)
+        if not any(map(source_named(named).has_suffix, names)):
+            listing.take_all_matches()
     chosen = named or (_detect(listing) if listing.kinds else "parquet")
     if chosen == "tfrecord":
         refuse_copies(listing.files)

@@ -147,12 +147,15 @@ class Survey:
             else:
                 differ = bool(columns and others) and columns.isdisjoint(others)
             if differ:
+                may_lack_header = columns.isdisjoint(others) and re.search(r"\.[ct]sv", file)
                 raise SchemaError(
                     f"{other} has the columns {some(sorted(others))}, where {file} has "
                     f"{some(sorted(columns))}, so they are not parts of one table; nothing was "
                     "published.\nGive only the files of one table, or join them first. If their "
                     "rows do belong one after another, declare the columns that only some have "
                     f"({some(sorted(columns ^ others))}) as nullable: true with --schema."
+                    + " If some have no header, name the columns with --header A,B."
+                    * bool(may_lack_header)
                 )
         if len(self.column_sets) < _MOST_COLUMN_SETS:
             self.column_sets[split, columns] = file

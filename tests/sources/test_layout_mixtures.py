@@ -1,5 +1,7 @@
 """Files that only look like parts of one set, or like classes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -81,13 +83,14 @@ def test_split_words_that_are_short_or_glued_on(files):
         ("dev_matched.tsv", "dev_mismatched.tsv", "train.tsv"),
         ("train.csv", "train_small.csv"),
         ("train_v1.csv", "train_v2.csv", "test.csv"),
+        ("train (1).csv", "train.csv"),
         ("data.csv", "data.tsv"),
     ],
     ids=lambda names: names[1],
 )
 def test_variants_are_not_joined(tmp_path, names):
     source = write_tables(tmp_path / "in", {name: [1] for name in names})
-    with pytest.raises(SourceError, match=f"{names[0]}.*{names[1]}"):
+    with pytest.raises(SourceError, match=".*".join(map(re.escape, names[:2]))):
         sw.plan(source)
     assert sw.plan("train=in").rows == len(names)
 
@@ -100,6 +103,11 @@ def test_folds_are_taken_one_at_a_time_or_joined_by_name(tmp_path):
     assert converted("in/fold1") == {"train": [2], "test": [1]}
     joined = converted(["train=in/*/train*", "test=in/*/test*"], overwrite=True)
     assert joined == {"train": [1, 2], "test": [2, 1]}
+
+
+def test_a_pattern_is_read_in_the_format_that_is_named(tmp_path):
+    write_files(tmp_path / "in", {"a.txt": b"id\n1\n", "b.txt": b"id\n2\n"})
+    assert converted("in/*.txt", format="csv") == {"train": [1, 2]}
 
 
 def test_tables_in_class_folders(tmp_path):

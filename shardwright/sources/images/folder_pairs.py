@@ -99,7 +99,7 @@ def _mask_folder(samples: Samples) -> tuple[str, str] | None:
         return _partner(others, samples) or _partner(others, samples, by_number=True)
     # mask/ is a class beside no_mask/, or where every class counts its files from 1.
     doubtful = {one for one in doubtful if sum(one.lower() in name.lower() for name in names) == 1}
-    if all(_stem(path).isdigit() for path in _paths(samples)) if doubtful else False:
+    if doubtful and all(_stem(path).isdigit() for path in _paths(samples)):
         is_alike = len({path.rpartition(".")[2] for path in _paths(samples)}) == 1
         doubtful -= {one for one in doubtful if is_alike and one.lower() in ("mask", "target")}
     return _partner(doubtful, samples)
@@ -134,14 +134,13 @@ def _mask_file(samples: Samples) -> tuple[str, str] | None:
 def _twins(samples: Samples) -> tuple[str, str] | None:
     """Classes share names that count, as 1.jpg does, so those need folders such as low and high."""
     seen: dict[tuple[object, ...], str] = {}
-    for folder, names in samples.items():
-        parent, _, own = folder.rpartition("/")
-        is_side = bool(_SIDES.fullmatch(own))
-        if is_side or len({re.sub(r"\d+", "", name) for name in names}) > _MOST_VIEWS:
+    # low, medium and high are classes.
+    places = [folder.rpartition("/") for folder in samples]
+    of_classes = {parent for parent, _, own in places if not _SIDES.fullmatch(own)}
+    for (parent, _, _), (folder, names) in zip(places, samples.items(), strict=True):
+        if parent not in of_classes or len({re.sub(r"\d+", "", n) for n in names}) > _MOST_VIEWS:
             other = seen.setdefault((parent, *map(_stem, names)), folder)
-            siblings = (f.rpartition("/")[2] for f in samples if f.rpartition("/")[0] == parent)
-            # low, medium and high are classes.
-            if other != folder and (not is_side or all(map(_SIDES.fullmatch, siblings))):
+            if other != folder:
                 return f"{other}/", f"{folder}/"
     return None
 
