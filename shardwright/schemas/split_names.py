@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-_WORDS = r"train(?:ing|val)?|val(?:id(?:ation|ate)?)?|test(?:ing)?|dev|eval(?:uation)?|holdout|trn|tst"
+_WORDS = (
+    r"train(?:ing|val)?|val(?:id(?:ation|ate)?)?|test(?:ing)?|dev|eval(?:uation)?|holdout|trn|tst"
+)
 _IN_FULL = {"trn": "train", "tst": "test"}
 _ENDING = r"(?:[ _-]?(?:set|data|images))?"
 _WHOLE = re.compile(

@@ -159,7 +159,9 @@ def _are_nameless_features(files: Sequence[Listed]) -> bool:
 
 def _series_of(listed: Listed) -> str:
     """`mask_007` and `mask-part-7` belong to the series `mask`."""
-    return re.sub(r"[-_. ]*\d+", "", classes.SHARD_WORDS.sub("", stem_of(listed.name))).strip("-_. ")
+    return re.sub(r"[-_. ]*\d+", "", classes.SHARD_WORDS.sub("", stem_of(listed.name))).strip(
+        "-_. "
+    )
 
 
 def _number_of(listed: Listed) -> tuple[int, ...]:

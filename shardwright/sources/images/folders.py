@@ -84,7 +84,9 @@ class ImageFolders(Source):
             if not outermost and not self.features:
                 folder_pairs.refuse_boxes(others, samples)
                 folder_pairs.refuse_masks(samples, _NO_MASKS)
-            places = places_of(tops, tops, self.known_classes, outermost, is_named or bool(self.features))
+            places = places_of(
+                tops, tops, self.known_classes, outermost, is_named or bool(self.features)
+            )
             notes = {folder: place.note for folder, place in places.items()}
             # Names such as train_1.jpg and test_1.jpg count only if every image has one.
             by_word = None not in words and len(words) > 1
