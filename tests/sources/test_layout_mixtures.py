@@ -171,7 +171,9 @@ def test_split_folders_that_are_there_twice(tmp_path, tops):
     assert joined.schema.features["label"].names == ("ill", "well")
 
 
-@pytest.mark.parametrize("lists", [("meta/train.txt", "meta/test.txt"), ("train_test_split.txt",)])
+@pytest.mark.parametrize(
+    "lists", [("meta/train.txt", "meta/test.txt"), ("train_test_split.txt",), ("test_images.txt",)]
+)
 def test_lists_of_splits_are_not_passed_over(tmp_path, lists):
     source = write_images(tmp_path, "images/pie/1.jpg", "images/ribs/2.jpg")
     write_files(source, dict.fromkeys(lists, b"pie/1\n"))

@@ -67,7 +67,10 @@ def refuse_split_lists(others: Samples) -> None:
         for path in _paths(others)
         if path.lower().endswith(_LISTS) and (words := split_words(path.rpartition("/")[2]))
     }
-    is_plain = any(re.search("split|partition|list", path.lower()) for path in lists)
+    is_plain = any(
+        re.search("split|partition|list", stem.lower()) or split_of(stem) not in (None, "train")
+        for stem in map(_stem, lists)
+    )
     if is_plain or len(set().union(*lists.values())) > 1:
         raise SourceError(
             f"{some(lists)} may divide the images into splits, and such lists are not read; "
