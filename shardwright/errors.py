@@ -1,12 +1,18 @@
 """The errors that users see: a few plain lines, never a traceback."""
 
+import base64
 import contextlib
 import difflib
 import errno
 import itertools
+import json
 import os
+import re
+import traceback
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+_NOTE = re.compile(r"\[shardwright-error ([\w=-]+)\]")
 
 
 class ShardwrightError(Exception):
@@ -51,6 +57,45 @@ class JobStillRunningError(ShardwrightError):
 
 class StoreUnavailableError(OSError):
     """An object store's passing fault, such as a 503 or a reset, outlasted our retries."""
+
+
+class Failure(NamedTuple):
+    """An error as data, which survives the way from a worker to the user."""
+
+    kind: str
+    message: str
+    details: dict[str, Any]
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        error = true_cause(error)
+        if isinstance(error, ShardwrightError):
+            return cls(type(error).__name__, str(error), error.details)
+        return cls("", "a step failed:\n" + "".join(traceback.format_exception(error)), {})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(*json.loads(data))
+
+    @classmethod
+    def reported_in(cls, report: BaseException) -> Self | None:
+        """The failure whose note a runner's own exception quotes."""
+        notes = _NOTE.findall("".join(traceback.format_exception(report)))
+        return cls.from_bytes(base64.urlsafe_b64decode(notes[-1])) if notes else None
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self).encode()
+
+    def for_runner(self) -> Exception:
+        """With a copy in a note, since a traceback's text is all that most runners hand back."""
+        error = self.as_error()
+        error.add_note(f"[shardwright-error {base64.urlsafe_b64encode(self.to_bytes()).decode()}]")
+        return error
+
+    def as_error(self) -> Exception:
+        if not self.kind:
+            return RuntimeError(self.message)
+        return globals().get(self.kind, ShardwrightError)(self.message, self.details)
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

@@ -56,7 +56,7 @@ def test_template_parameters_become_a_job():
         ]
     )
     job = job_of(arguments)
-    assert (job.source, job.output) == (("x=gs://b/a,b.npy", "y=s3://b/y.npy"), "gs://b/out")
+    assert (job.sources, job.output) == (("x=gs://b/a,b.npy", "y=s3://b/y.npy"), "gs://b/out")
     assert job.options.model_dump(exclude_defaults=True) == {
         "split": {"train": 0.9, "test": 0.1},
         "shard_size": 1 << 30,
@@ -86,7 +86,7 @@ def test_cloud_scheduler_sends_a_valid_launch(tmp_path):
     for name, value in parameters.items():
         assert all(re.match(pattern, value) for pattern in declared[name]["regexes"])
     job = job_of(template.command_line([f"--{n}={value}" for n, value in parameters.items()]))
-    assert (job.source, job.options.incremental) == (("gs://b/events",), True)
+    assert (job.sources, job.options.incremental) == (("gs://b/events",), True)
 
 
 def test_the_cron_job_has_valid_arguments():
@@ -102,7 +102,7 @@ def test_the_systemd_service_has_valid_arguments():
     command = unit["Service"]["ExecStart"]
     words = [one.replace("/etc/shardwright", f"{DEPLOY}/systemd") for one in shlex.split(command)]
     job = job_of(words[1:])
-    assert (job.source, job.options.incremental) == (("/srv/data/events",), True)
+    assert (job.sources, job.options.incremental) == (("/srv/data/events",), True)
 
 
 def test_systemd_accepts_the_units(tmp_path):

@@ -1,174 +1,220 @@
-"""Making each step safe to run twice, at once or late, and making a run end cleanly.
+"""Making each step safe to run twice, at once or late, and making a job end cleanly.
 
-A step never raises. It yields `Ended`, which the later steps pass on, and only the last acts on
-it. By then the runner has chosen one attempt of each step, so a failure of an attempt that it
-discarded removes nothing, and cleaning up needs no launcher.
+A passing fault is raised, so that the runner tries the step again. Any other error travels on as a
+`Failure`, and only the last step acts on it. By then the runner has chosen one attempt of each
+step, so the failure of one that it discarded removes nothing, and cleaning up needs no launcher.
 """
 
 import contextlib
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion import list_files, staging, status, summary
-from shardwright.conversion import publish as publishing
-from shardwright.conversion.failures import Failure
-from shardwright.conversion.infer_schema import Handover
-from shardwright.conversion.job import Run
+from shardwright.conversion import staging, status, summary
+from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.list_files import list_files
+from shardwright.conversion.progress import CancelledError
 from shardwright.conversion.result import Result
-from shardwright.conversion.state import State
-from shardwright.errors import OutputError, ShardwrightError, SourceError, output_error, true_cause
+from shardwright.errors import (
+    Failure,
+    OutputError,
+    ShardwrightError,
+    SourceError,
+    is_passing,
+    output_error,
+)
+
+NO_PAGE = -1
+
+Placed = Iterable[tuple[int, int, Any]]
+"""Values, each after its page and its index in that page."""
 
 
 @dataclass(frozen=True)
-class Ended:
-    outcome: Result | Failure
+class Work:
+    """An element of the graph. It describes work or its outcome, and holds no record."""
+
+    context: str = ""
+    """Where all that has been decided so far is stashed, such as the plan."""
+    page: int = NO_PAGE
+    """Work is merged a page at a time. Without a page, it only carries the context or the end."""
+    index: int = 0
+    value: Any = None
+
+    @property
+    def is_end(self) -> bool:
+        """Then its value is the job's `Result` or `Failure`, or None if it was cancelled."""
+        return not self.context
 
 
-def failed(error: BaseException) -> Ended:
-    return Ended(Failure.of(error))
+_context_at = functools.lru_cache(maxsize=2)(unstash)
 
 
-def begin(run: Run) -> Handover:
-    """The first step, which opens the run."""
+def begin(job: Job) -> list[Work]:
+    """The first step, which opens the job and lists its source."""
     try:
-        if status.RESULT in status.marks(run):
-            return _ending(run), []
-        if status.published(run) and status.OPEN in status.marks(run):
-            return _recovered(run), []
-        if status.published(run) or storage.stat(storage.join(run.staging, staging.ENDED)):
-            return failed(_ran_before(run)), []
-        state, items = list_files.begin(run.with_all_sources())
-        _open(run, state, items := list(items))
+        if status.RESULT in status.marks(job):
+            return [Work(value=_outcome(job))]
+        if status.published(job) and status.OPEN in status.marks(job):
+            return [Work(value=_recovered(job))]
+        if status.published(job) or storage.stat(storage.join(job.staging, staging.ENDED)):
+            return [Work(value=Failure.of(_ran_before(job)))]
+        selection, chunks = list_files(job.with_all_sources())
+        _open(job, json.dumps([chunks, selection.base.kept_spans]).encode())
+        return list(_placed(job.stash(selection), chunks))
     except Exception as error:
-        return _after_error(run, error), []
-    return state, items
+        return [end_with(job, error)]
 
 
-def work(function: Callable[[Run, Any], Any], run: Run, item: Any) -> Any:
-    return item if isinstance(item, Ended) else _attempt(run, lambda: function(run, item))
+def apply(
+    job: Job, step: Callable[[Job, Any, int, list[Any]], Placed], works: Iterable[Work]
+) -> Iterator[Work]:
+    """Gives `step` the context, and the number and the values of one page."""
+    ordered = _in_order(works)
+    if (first := ordered[0]).page == NO_PAGE:
+        return iter([first])
+
+    def run() -> Iterator[Work]:
+        values = [one.value for one in ordered]
+        return _placed(first.context, step(job, _context_at(first.context), first.page, values))
+
+    return attempt(job, run)
 
 
-def gather(function: Callable[..., Handover], run: Run, state: Any, results: list[Any]) -> Handover:
-    handover = _first_ending(state, results) or _attempt(run, lambda: function(run, state, results))
-    if isinstance(handover, Ended):
-        return handover, []
-    return handover[0], _guarded(run, handover[1])
+def decide(
+    job: Job,
+    step: Callable[[Job, Any, list[Any]], Result | tuple[Any, Placed]],
+    works: Iterable[Work],
+) -> Iterator[Work]:
+    """Gives `step` the context and all the values. It makes the next context, or ends the job."""
+    ordered = _in_order(works)
+    if (first := ordered[0]).is_end:
+        return iter([first])
+
+    def run() -> Iterator[Work]:
+        values = [one.value for one in ordered if one.page != NO_PAGE]
+        decided = step(job, _context_at(first.context), values)
+        if isinstance(decided, Result):
+            return iter([Work(value=decided)])
+        return _placed(job.stash(decided[0]), decided[1])
+
+    return attempt(job, run)
 
 
-def publish(run: Run, state: Any, results: list[Any]) -> Ended:
-    def commit() -> Ended:
-        with status.publishing(run):
-            if ended := _ending(run):
-                return ended
-            result = publishing.publish(run, state, results)
-            status.write(run, status.RESULT, result.to_bytes())
-            return Ended(result)
+def attempt(job: Job, step: Callable[[], Iterator[Work]]) -> Iterator[Work]:
+    try:
+        yield from [Work(value=outcome)] if (outcome := _outcome(job)) else step()
+    except Exception as error:
+        yield end_with(job, error)
+    with contextlib.suppress(OSError, ShardwrightError):
+        if status.OPEN not in status.marks(job):
+            # The job ended meanwhile, so nobody else will remove what this attempt wrote.
+            status.close(job)
 
-    return _first_ending(state, results) or _attempt(run, commit)
 
-
-def conclude(run: Run, ended: Ended) -> Result:
-    """The last step. It raises the run's failure, so that the runner marks the job as failed."""
-    succeeded = isinstance(ended.outcome, Result)
+def conclude(job: Job, works: Iterable[Work]) -> Result:
+    """The last step. It raises the job's failure, so that the runner marks the job as failed."""
+    outcome = _in_order(works)[0].value or Failure.of(_stopped(job))
+    succeeded = isinstance(outcome, Result)
     # A launcher that waits has yet to read the result from staging.
-    if not (succeeded and run.awaited):
+    if not (succeeded and job.awaited):
         with contextlib.suppress(OSError, ShardwrightError):
-            status.close(run, succeeded)
-    if isinstance(ended.outcome, Failure):
-        raise ended.outcome.as_error()
-    return ended.outcome
+            status.close(job, succeeded)
+    if isinstance(outcome, Failure):
+        raise outcome.for_runner()
+    return outcome
 
 
-def _open(run: Run, state: State, items: list[Any]) -> None:
+def end_with(job: Job, error: Exception) -> Work:
+    """The element that ends the job after an error. Raises a passing fault instead."""
+    with contextlib.suppress(OSError, ShardwrightError):
+        if recovered := _recovered(job):
+            return Work(value=recovered)
+    if isinstance(error, CancelledError):
+        return Work()
+    failure = Failure.of(output_error(error, job.output) if isinstance(error, OSError) else error)
+    if is_passing(error):
+        raise failure.for_runner() from error
+    # So that the other steps stop early.
+    with contextlib.suppress(OSError):
+        if status.OPEN in (marks := status.marks(job)) and status.FAILURE not in marks:
+            status.write(job, status.FAILURE, failure.to_bytes())
+    job.watcher.cancel()
+    return Work(value=failure)
+
+
+def _in_order(works: Iterable[Work]) -> list[Work]:
+    """An end comes first, and an element that arrives twice counts once."""
+    listed = list(works)
+    if ends := [one for one in listed if one.is_end]:
+        return [max(ends, key=lambda one: (isinstance(one.value, Result), one.value is not None))]
+    by_place = {(one.page, one.index): one for one in listed}
+    return [by_place[place] for place in sorted(by_place)]
+
+
+def _placed(context: str, values: Placed) -> Iterator[Work]:
+    is_empty = True
+    for page, index, value in values:
+        is_empty = False
+        yield Work(context, page, index, value)
+    if is_empty:
+        yield Work(context)
+
+
+def _open(job: Job, listing: bytes) -> None:
     # After losing a worker, Dask mixes what two attempts handed out, so they must agree.
-    found = json.dumps([items, state.kept_spans]).encode()
-    if status.OPEN in status.marks(run) and status.read(run, status.OPEN) != found:
+    if status.OPEN in status.marks(job) and status.read(job, status.OPEN) != listing:
         raise SourceError(
             "the source changed while the job was running; nothing was published.\n"
             "Run it again. Finished work will be reused."
         )
-    status.write(run, status.OPEN, found)
+    status.write(job, status.OPEN, listing)
 
 
-def _attempt(run: Run, step: Callable[[], Any]) -> Any:
-    try:
-        if ended := _ending(run):
-            return ended
-        outcome = step()
-    except Exception as error:
-        outcome = _after_error(run, error)
-    with contextlib.suppress(OSError, ShardwrightError):
-        if status.OPEN not in status.marks(run):
-            # The run ended meanwhile, so nobody else will remove what this attempt wrote.
-            status.close(run)
+def _outcome(job: Job) -> Result | Failure | None:
+    """How the job has ended, if it has."""
+    marks = status.marks(job)
+    if status.RESULT in marks:
+        return Result.from_bytes(status.read(job, status.RESULT))
+    if status.FAILURE in marks:
+        return Failure.from_bytes(status.read(job, status.FAILURE))
+    return None if status.OPEN in marks else _recovered(job) or Failure.of(_stopped(job))
+
+
+def publishing(step: Callable[[Job, Any, list[Any]], Result], job: Job, *arguments: Any) -> Result:
+    """Runs the step that publishes, in turn with its other attempts and with cleaning up."""
+    with status.publishing(job):
+        if isinstance(outcome := _outcome(job), Failure):
+            raise outcome.as_error()
+        if outcome is None:
+            outcome = step(job, *arguments)
+            status.write(job, status.RESULT, outcome.to_bytes())
     return outcome
 
 
-def _guarded(run: Run, items: Iterable[Any]) -> Iterator[Any]:
-    """Items may be made as they are handed out, so that can fail too."""
-    try:
-        yield from items
-    except Exception as error:
-        yield _after_error(run, error)
-
-
-def _first_ending(state: Any, results: list[Any]) -> Ended | None:
-    return next((one for one in (state, *results) if isinstance(one, Ended)), None)
-
-
-def _ending(run: Run) -> Ended | None:
-    """How the run has ended, if it has."""
-    marks = status.marks(run)
-    if status.RESULT in marks:
-        return Ended(Result.from_bytes(status.read(run, status.RESULT)))
-    if status.FAILURE in marks:
-        return Ended(Failure.from_bytes(status.read(run, status.FAILURE)))
-    if status.OPEN in marks:
+def _recovered(job: Job) -> Result | None:
+    """If another attempt has published: the result, as far as the manifest tells it."""
+    if not (manifest := status.published(job)):
         return None
-    return _recovered(run) or failed(
-        OutputError(
-            f"the run was stopped, or {run.staging} was removed; nothing was published.\n"
-            "Run it again."
-        )
+    with contextlib.suppress(OSError):
+        staging.clear_dead_runs(job)
+    result, marks = summary.result_of(job, manifest), status.marks(job)
+    if status.OPEN in marks and status.RESULT not in marks:
+        status.write(job, status.RESULT, result.to_bytes())
+    return result
+
+
+def _stopped(job: Job) -> OutputError:
+    return OutputError(
+        f"the run was stopped, or {job.staging} was removed; nothing was published.\nRun it again."
     )
 
 
-def _after_error(run: Run, error: Exception) -> Ended:
-    with contextlib.suppress(OSError, ShardwrightError):
-        if recovered := _recovered(run):
-            return recovered
-    error = output_error(error, run.output) if isinstance(error, OSError) else error
-    cause = true_cause(error)
-    # Steps in the launcher's process hear of it from the watcher, and the others from the mark.
-    run.watcher.fail(cause)
-    failure = Failure.of(run.watcher.failure or cause)
-    with contextlib.suppress(OSError):
-        if status.OPEN in (marks := status.marks(run)) and status.FAILURE not in marks:
-            status.write(run, status.FAILURE, failure.to_bytes())
-    return Ended(failure)
-
-
-def _recovered(run: Run) -> Ended | None:
-    """If another attempt has published: the result, as far as the manifest tells it."""
-    if not (manifest := status.published(run)):
-        return None
-    with contextlib.suppress(OSError):
-        staging.clear_dead_runs(run)
-    ours = [span for span in manifest.spans if span.name.endswith(run.id)]
-    read, rejected = sum(span.read for span in ours), sum(span.rejected for span in ours)
-    state = State(None, run.output, read=read, rejected=rejected)
-    result = summary.result_of(run, state, None, manifest)
-    marks = status.marks(run)
-    if status.OPEN in marks and status.RESULT not in marks:
-        status.write(run, status.RESULT, result.to_bytes())
-    return Ended(result)
-
-
-def _ran_before(run: Run) -> OutputError:
+def _ran_before(job: Job) -> OutputError:
     return OutputError(
-        f"this job has already run on {run.output}, and a saved job graph runs only once.\n"
+        f"this job has already run on {job.output}, and a saved job graph runs only once.\n"
         "Submit it anew, or launch it through the Flex Template."
     )

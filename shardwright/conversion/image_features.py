@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from shardwright.conversion.image_options import redeclared, spec_at, with_options
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
 from shardwright.errors import UsageError, some
 from shardwright.schemas.features import Feature, Image, Mask
@@ -32,20 +32,20 @@ def sample_of(extents: Iterable[Extent]) -> list[Piece]:
 
 
 def with_pictures(
-    run: Run,
+    job: Job,
     source: Source,
     sample: list[Piece],
     features: dict[str, Feature],
     published: Schema | None,
 ) -> tuple[dict[str, Feature], list[str]]:
     """The features with their pictures recognised and the options applied, and notes on that."""
-    settings = run.options.image_settings
+    settings = job.options.image_settings
     known = published.features if published else {}
 
     def decided(path: Path) -> bool | None:
-        spec = spec_at(run, path)
+        spec = spec_at(job, path)
         is_text = spec.get("dtype") in ("string", "binary") or "fields" in spec
-        if path[0] in run.group_by or is_text or spec.get("type", "struct") != "struct":
+        if path[0] in job.group_by or is_text or spec.get("type", "struct") != "struct":
             return False
         before = _feature_at(known, path)
         return None if before is None else isinstance(before, Image)
@@ -53,12 +53,12 @@ def with_pictures(
     def kind_of(path: Path) -> type[Image] | None:
         if isinstance(source, Detection):
             return Image
-        if stated := spec_at(run, path).get("type"):
+        if stated := spec_at(job, path).get("type"):
             return Mask if stated == Mask.type else Image
         before = _feature_at(known, path)
         return type(before) if isinstance(before, Image) else None
 
-    options = run.options
+    options = job.options
     is_eager = bool(settings) and not any(images_in(features))
     blends = bool(options.resize or (options.rotate or 0) % 90 or options.image_format == "jpeg")
     recogniser = Recogniser(
@@ -71,7 +71,7 @@ def with_pictures(
             + "".join(f"{note}\n" for note in recogniser.notes)
             + "Declare one in the schema as `{type: image}`, or leave the option out."
         )
-    features, notes = with_options(run, features)
+    features, notes = with_options(job, features)
     if isinstance(source, Detection):
         for_detection(features)
         features = with_images(features, lambda _, image: image.but(box_evidence={}))
@@ -88,13 +88,13 @@ def weight_of(source: Source, sample: list[Piece], features: dict[str, Feature])
     return weights.weigh(source, sample, pictured) if pictured else None
 
 
-def as_declared(run: Run, features: dict[str, Feature]) -> dict[str, Feature]:
+def as_declared(job: Job, features: dict[str, Feature]) -> dict[str, Feature]:
     """A size that the schema lets vary stays so, whatever the pictures showed."""
 
     def restore(path: Path, image: Image) -> Feature:
-        spec = spec_at(run, path)
+        spec = spec_at(job, path)
         if image.box_evidence is not None:
-            image = orientation.by_evidence(image, run.options.boxes)
+            image = orientation.by_evidence(image, job.options.boxes)
         if "shape" not in spec or (image.resize and image.resize_mode != "shorter"):
             return image
         stated = Image.model_validate(
@@ -107,7 +107,7 @@ def as_declared(run: Run, features: dict[str, Feature]) -> dict[str, Feature]:
 
     def align(path: Path, mask: Image) -> Feature:
         """A mask's own header does not tell how its image will turn it."""
-        if not isinstance(mask, Mask) or not mask.aligned or "shape" in spec_at(run, path):
+        if not isinstance(mask, Mask) or not mask.aligned or "shape" in spec_at(job, path):
             return mask
         resizing = mask.resize, mask.resize_mode
         sizes = {one.size for one in images if (one.resize, one.resize_mode) == resizing}
@@ -128,10 +128,10 @@ def completed(features: dict[str, Feature]) -> dict[str, Feature]:
     return with_images(features, complete)
 
 
-def notes_on(features: dict[str, Feature], run: Run) -> Iterator[str]:
+def notes_on(features: dict[str, Feature], job: Job) -> Iterator[str]:
     """A single picture can decide these for all the others, so they are worth a word."""
     for path, image in images_in(features):
-        name, stated = "/".join(path), spec_at(run, path).keys()
+        name, stated = "/".join(path), spec_at(job, path).keys()
         if None in image.size:
             yield (
                 f"{name} has pictures of mixed size, so its batches are ragged. For dense ones, "
@@ -139,7 +139,7 @@ def notes_on(features: dict[str, Feature], run: Run) -> Iterator[str]:
             )
         if image.is_raw or image.bands or isinstance(image, Mask):
             continue
-        if image.channels == 4 and not (run.options.channels or stated & {"shape", "channels"}):
+        if image.channels == 4 and not (job.options.channels or stated & {"shape", "channels"}):
             yield (
                 f"{name} loads with 4 channels, since it has pictures with transparency. "
                 "--transparency white gives 3."

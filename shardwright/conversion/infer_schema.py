@@ -1,163 +1,228 @@
-"""From what the files say of themselves to the schema and the tasks."""
+"""From units to the plan: what their metadata says, and then what only their values can tell."""
 
-import contextlib
 import dataclasses
+import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from shardwright import storage
-from shardwright.conversion import image_features, label_ids, resolve_schema
-from shardwright.conversion.job import Run
-from shardwright.conversion.recipe import source_for
-from shardwright.conversion.state import State
-from shardwright.errors import OutputError, SourceError, count, some
+from shardwright.conversion import image_features, receipts, resolve_schema
+from shardwright.conversion.increments import changes, source_lists
+from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.list_files import no_records
+from shardwright.conversion.plan import Plan, Selection
+from shardwright.conversion.routing import Router
+from shardwright.errors import count
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
-from shardwright.sources import discovery, listing, tasks
-from shardwright.sources.detection.base import Detection
+from shardwright.sources import discovery, layout_columns, listing, tasks
+from shardwright.sources.base import Unit
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
 
-Handover = tuple[Any, Iterable[Any]]
-
+TASKS_A_PAGE = 256
 _MOST_REMARKS = 12
 _FRAME_BYTES = 19
 _ENTRY_BYTES = 9
 """Tags and lengths around one key's values."""
-_PICTURE_BYTES = 1 << 10
-"""The least that a picture costs, however small."""
+_PREPARED_BYTES = 1 << 10
+"""The least that preparing a value costs, however small it is."""
 _FILE_BYTES = 16 << 10
 
 
-def merge_surveys(run: Run, state: State, results: list[tuple[str, Survey]]) -> None:
-    for extents, survey in results:
-        state.extents.append(extents)
-        state.survey.merge(survey)
-    remarks = list(state.survey.remarks)
-    state.notes += remarks[:_MOST_REMARKS]
-    if untold := remarks[_MOST_REMARKS:]:
-        state.notes.append(f"And {count(len(untold), 'more remark')} on the source's files.")
-    if state.survey.rows:
-        state.draft = resolve_schema.draft(run, state.survey, published_schema(state))
-        _find_pictures(run, state, state.draft)
-        layout = leaves(Schema(state.draft.features))
-        state.row_overhead = _FRAME_BYTES + sum(len(leaf.key) + _ENTRY_BYTES for leaf in layout)
-    elif not state.kept_spans:
-        files = sum(1 for _ in read_extents(state))
-        raise no_records(run, f"its {count(files, 'file')} in {state.format} format hold no rows")
+class Described(NamedTuple):
+    extents: list[str]
+    """Where they are stashed."""
+    survey: Survey
 
 
-def _find_pictures(run: Run, state: State, draft: resolve_schema.Draft) -> None:
-    source, sample = source_for(run, state.format), image_features.sample_of(read_extents(state))
-    draft.features, notes = image_features.with_pictures(
-        run, source, sample, draft.features, published_schema(state)
-    )
-    state.notes += notes
-    survey = state.survey
-    draft.has_boxes, draft.source_bytes = isinstance(source, Detection), survey.nbytes
-    if weight := image_features.weight_of(source, sample, draft.features):
-        draft.picture_work = round(max(weight.outside, weight.stored - weight.inside))
-        # The sample tells how pictures grow better than how large they are.
-        inside = survey.rows * weight.inside
-        inside = survey.nbytes if inside > survey.nbytes / 2 else inside
-        stored = inside / weight.inside if inside and not weight.outside else survey.rows
-        survey.nbytes += round(stored * weight.stored - inside)
+class TaskPage(NamedTuple):
+    tasks: list[Task]
+    empty: list[Unit]
+    """The units without rows, which no task names."""
+    fingerprints: dict[str, str]
+    """By path. Only incremental runs take them."""
 
 
-def after_describing(run: Run, state: State, results: list[tuple[str, Survey]]) -> Handover:
-    merge_surveys(run, state, results)
-    if state.draft:
-        state.draft.refuse_conflicts()
-    return state, discovery_items(run, state)
+class Discovered(NamedTuple):
+    task_pages: dict[int, str]
+    features: dict[str, Feature]
 
 
-def discovery_items(run: Run, state: State) -> Iterable[tuple[str, str, Task]]:
-    if not state.draft or not (unsettled := state.draft.unsettled(state.survey)):
-        return []
-    run.watcher.begin("Surveying", rows_to_read(run, state))
-    specs = run.stash(json.dumps({name: one.to_spec() for name, one in unsettled.items()}).encode())
-    planned = list(plan_tasks(run, state))
-    # Kept for the conversion, since planning takes a while where there are very many files.
-    state.draft.tasks = run.stash(json.dumps([(t.packed.hex(), *t[1:]) for t in planned]).encode())
-    return ((state.format, specs, task) for task in planned)
+def describe(job: Job, selection: Selection, chunk: str) -> Described:
+    source, described, extents = job.source(selection.format), [], []
+    for unit in map(listing.unit_from, json.loads(unstash(chunk))):
+        job.watcher.advance(0)
+        found = layout_columns.described(unit, source.describe(unit))
+        unit = unit if found.note is None else unit._replace(note=found.note)
+        described.append((unit.name, found))
+        readable = job.options.incremental and unit.files[0].size
+        fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
+        extents.append(Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint))
+    return Described([job.stash(json.dumps(extents))], Survey.of(described, job.declared))
 
 
-def discover(run: Run, item: tuple[str, str, Task]) -> dict[str, Feature]:
-    format, specs, task = item
-    features = {n: Feature.from_spec(s) for n, s in json.loads(storage.read_bytes(specs)).items()}
-    return discovery.discover(source_for(run, format), task.pieces, features, run.watcher.advance)
+def merge_described(described: list[Described]) -> Described:
+    survey = Survey()
+    for one in described:
+        survey.merge(one.survey)
+    return Described([path for one in described for path in one.extents], survey)
 
 
-def after_discovering(run: Run, state: State, results: list[dict[str, Feature]]) -> Handover:
-    if not state.draft:
-        return state, []
-    state.draft.settle(results)
-    schema = resolve_schema.schema_of(run, state.draft, state.survey, published_schema(state))
-    schema = schema if state.adds else _with_old_ids(run, state, schema)
-    state.notes += image_features.notes_on(schema.features, run)
-    recipe = resolve_schema.recipe_of(
-        run, state.format, schema, state.draft, state.survey, state.shuffle_rows
-    )
-    state.recipe = run.stash(recipe.to_bytes())
-    return state, plan_tasks(run, state)
-
-
-def _with_old_ids(run: Run, state: State, schema: Schema) -> Schema:
-    old: dict[str, Feature] = {}
-    # A data set may be overwritten because its manifest is damaged.
-    with contextlib.suppress(OutputError, ValueError):
-        old = state.manifest.dataset_schema.features if state.manifest else {}
-    features, notes = label_ids.with_old_ids(schema.features, old, run.declared.features)
-    state.notes += notes
-    return dataclasses.replace(schema, features=features)
-
-
-def published_schema(state: State) -> Schema | None:
-    """The schema that this run must keep to, if it adds to a data set."""
-    manifest = state.manifest if state.adds else None
-    return manifest.dataset_schema if manifest else None
-
-
-def read_extents(state: State) -> Iterator[Extent]:
-    for path in state.extents:
-        for unit, *sizes in json.loads(storage.read_bytes(path)):
+def read_extents(paths: Iterable[str]) -> Iterator[Extent]:
+    for path in paths:
+        for unit, *sizes in json.loads(unstash(path)):
             yield Extent(listing.unit_from(unit), *sizes)
 
 
-def rows_to_read(run: Run, state: State) -> int:
-    return min(state.survey.rows, run.options.limit or state.survey.rows)
+def draft_plan(
+    job: Job, selection: Selection, pages: list[Described], allow_conflicts: bool = False
+) -> tuple[Plan, list[tuple[int, int, Any]]]:
+    """The plan as far as metadata tells it, and the pages of units to divide into tasks."""
+    (extents, survey), base = merge_described(pages), selection.base
+    published = base.schema_to_keep
+    if job.options.incremental:
+        survey.published = frozenset(published.features if published else ())
+    notes = [*selection.notes, *itertools.islice(survey.remarks, _MOST_REMARKS)]
+    if (untold := len(survey.remarks) - _MOST_REMARKS) > 0:
+        notes.append(f"And {count(untold, 'more remark')} on the source's files.")
+    rows = min(survey.rows, job.options.limit or survey.rows)
+    plan = Plan(selection.format, base, survey, published or Schema({}), notes, extents, rows=rows)
+    if rows:
+        plan = _sized(job, resolve_schema.with_features(job, plan))
+        plan = dataclasses.replace(plan, shuffles_rows=selection.shuffles_rows)
+    elif not base.kept_spans:
+        files = count(sum(1 for _ in read_extents(extents)), "file")
+        raise no_records(job, f"its {files} in {plan.format} format hold no rows")
+    if not allow_conflicts:
+        resolve_schema.refuse_conflicts(plan.conflicts)
+    if _unsettled(plan):
+        job.watcher.begin("Surveying", rows)
+    starts = itertools.accumulate((page.survey.rows for page in pages), initial=0)
+    return plan, [
+        (number, 0, (number, page.extents, job.options.limit and rows - start))
+        for number, (page, start) in enumerate(zip(pages, starts, strict=False))
+        if start < rows or not job.options.limit
+    ]
 
 
-def estimated_bytes(run: Run, state: State) -> int:
-    survey = state.survey
-    return (
-        rows_to_read(run, state) * (survey.nbytes + survey.rows * state.row_overhead) // survey.rows
+def _sized(job: Job, plan: Plan) -> Plan:
+    """With the images recognised, since they decide what a row weighs."""
+    source, survey = job.source(plan.format), plan.survey
+    sample = image_features.sample_of(read_extents(plan.extents))
+    features, notes = image_features.with_pictures(
+        job, source, sample, plan.schema.features, plan.base.schema_to_keep
+    )
+    nbytes, preparing = survey.nbytes, None
+    if weight := image_features.weight_of(source, sample, features):
+        preparing = round(max(weight.outside, weight.stored - weight.inside))
+        # The sample tells how images grow better than how large they are.
+        inside = survey.rows * weight.inside
+        inside = nbytes if inside > nbytes / 2 else inside
+        stored = inside / weight.inside if inside and not weight.outside else survey.rows
+        nbytes += round(stored * weight.stored - inside)
+    schema = Schema(features)
+    return dataclasses.replace(
+        plan,
+        schema=schema,
+        notes=plan.notes + notes,
+        value_bytes=nbytes,
+        preparing_bytes=preparing,
+        row_overhead=_FRAME_BYTES + sum(len(leaf.key) + _ENTRY_BYTES for leaf in leaves(schema)),
     )
 
 
-def plan_tasks(run: Run, state: State) -> Iterator[Task]:
-    assert state.draft is not None
-    if state.draft.tasks:
-        kept = json.loads(storage.read_bytes(state.draft.tasks))
-        return (Task(bytes.fromhex(packed), *sizes) for packed, *sizes in kept)
-    work, stored = state.draft.picture_work, estimated_bytes(run, state)
-    extents, limit, shard_bytes = read_extents(state), run.options.limit, run.options.shard_bytes
-    if work is None:
+def _unsettled(plan: Plan) -> dict[str, Feature]:
+    features = plan.schema.features | plan.helpers if plan.rows else {}
+    return {
+        name: feature
+        for name, feature in features.items()
+        if (feature.source or name) in plan.survey.unsure or discovery.is_unsettled(feature)
+    }
+
+
+def divide_into_tasks(
+    job: Job, plan: Plan, units: tuple[int, list[str], int | None]
+) -> Iterator[tuple[int, int, tuple[dict[int, str], Task | None]]]:
+    """Stashes the tasks a page at a time, and hands them out if their values must be seen."""
+    (first, extents, limit), must_see = units, bool(_unsettled(plan))
+    empty, fingerprints = list[Unit](), dict[str, str]()
+
+    def noted() -> Iterator[Extent]:
+        for extent in read_extents(extents):
+            if not extent.rows:
+                empty.append(extent.unit)
+            if extent.fingerprint:
+                fingerprints[extent.unit.files[0].path] = extent.fingerprint
+            yield extent
+
+    planned = _tasks(job, plan, noted(), limit)
+    for number in itertools.count(first << 32):
+        own = list(itertools.islice(planned, TASKS_A_PAGE))
+        if not own and not empty:
+            return
+        page = {number: job.stash(TaskPage(own, empty, fingerprints))}
+        empty.clear()
+        # The latest unit has been seen, but its rows may lie in the next page.
+        for path in list(fingerprints)[:-1]:
+            del fingerprints[path]
+        for index, task in enumerate(own if must_see and own else [None]):
+            yield number, index, (page, task)
+
+
+def _tasks(job: Job, plan: Plan, extents: Iterable[Extent], limit: int | None) -> Iterator[Task]:
+    stored, shard_bytes = plan.estimated_bytes, job.options.shard_bytes
+    if plan.preparing_bytes is None:
         size = tasks.task_bytes(stored, shard_bytes)
-        return tasks.plan_tasks(extents, size, state.row_overhead, limit, False)
-    row_bytes = state.row_overhead + work + _PICTURE_BYTES
-    load = rows_to_read(run, state) * (state.draft.source_bytes // state.survey.rows + row_bytes)
-    files, shrinks = min(state.survey.units, rows_to_read(run, state)), load > 3 * stored
-    # Parts of shrunken pictures are joined in any case, so they may as well be many and even.
+        return tasks.plan_tasks(extents, size, plan.row_overhead, limit, False)
+    row_bytes = plan.row_overhead + plan.preparing_bytes + _PREPARED_BYTES
+    load = plan.rows * (plan.survey.nbytes // plan.survey.rows + row_bytes)
+    files, shrinks = min(plan.files, plan.rows), load > 3 * stored
+    # Parts of shrunken images are joined in any case, so they may as well be many and even.
     size = tasks.task_bytes(load + _FILE_BYTES * files, shard_bytes) // (4 if shrinks else 1)
     planned = tasks.plan_tasks(extents, size, row_bytes, limit, True)
     return (task._replace(nbytes=task.nbytes * stored // load) for task in planned)
 
 
-def no_records(run: Run, why: str) -> SourceError:
-    return SourceError(
-        f"the source {some(run.sources)} has no records: {why}; nothing was published.\n"
-        "Check the path, and the --format."
+def discover(job: Job, plan: Plan, work: tuple[dict[int, str], Task | None]) -> Discovered:
+    page, task = work
+    if task is None:
+        return Discovered(page, {})
+    features = {name: Feature.from_spec(one.to_spec()) for name, one in _unsettled(plan).items()}
+    source = job.source(plan.format)
+    return Discovered(page, discovery.discover(source, task.pieces, features, job.watcher.advance))
+
+
+def merge_discovered(discovered: list[Discovered]) -> Discovered:
+    found = [one.features for one in discovered if one.features]
+    return Discovered(
+        {number: path for one in discovered for number, path in one.task_pages.items()},
+        {name: discovery.merged(name, [one[name] for one in found]) for name in found[0]}
+        if found
+        else {},
     )
+
+
+def settle_plan(
+    job: Job, draft: Plan, pages: list[Discovered]
+) -> tuple[Plan, list[tuple[int, int, int]]]:
+    """The finished plan, and the numbers of its pages of tasks."""
+    task_pages, found = merge_discovered(pages)
+    with changes.telling_loss(draft.base.overwrite_loss):
+        plan = resolve_schema.with_schema(job, draft, found) if draft.rows else draft
+        plan = changes.in_line_with_base(job, draft, plan, read_extents(plan.extents))
+    if plan.rows and not plan.conflicts:
+        # Made here too, so that a wrong range stops the run before any work.
+        Router(plan, job.options, {})
+        job.watcher.begin("Converting", plan.rows)
+    splits, options = max(1, len(plan.splits)), job.options
+    by_size = max(splits, math.ceil(plan.estimated_bytes / options.shard_bytes))
+    plan = dataclasses.replace(
+        plan,
+        estimated_shards=options.shards * splits if options.shards else by_size,
+        task_pages=task_pages,
+        earlier_jobs=receipts.earlier_runs(job),
+    )
+    return plan, [(number, 0, number) for number in task_pages]

@@ -1,21 +1,25 @@
-"""One run of a conversion: what every step is told."""
+"""A job: what the user asked for, and the place in staging where it is carried out."""
 
+import hashlib
 import json
+import pickle
 import uuid
 from dataclasses import dataclass, field, replace
-
-import xxhash
+from typing import Any
 
 from shardwright import storage
-from shardwright.conversion.options import Options
+from shardwright.conversion.options import Options, flag
 from shardwright.conversion.progress import Watcher, watcher_of
+from shardwright.errors import OutputError, UsageError, some
 from shardwright.schemas.declared import Declared
+from shardwright.sources.base import Source
+from shardwright.sources.registry import source_named
 
 STAGING = "_staging"
 RUN_PREFIX = "shardwright-"
-"""Of a run's folder in staging, where nothing named otherwise is ours to delete."""
-_MOST_SOURCES = 100
-"""In a graph, which holds a copy of the run for each step."""
+"""Of a job's folder in staging, where nothing named otherwise is ours to delete."""
+_MOST_SOURCES = 20
+"""In a graph, which holds a copy of the job for each step."""
 
 
 def new_id() -> str:
@@ -23,14 +27,18 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True)
-class Run:
+class Job:
     sources: tuple[str, ...]
+    """Absolute paths. Data in memory has none until it is spooled."""
     output: str
     options: Options
     declared: Declared
+    beam_options: tuple[str, ...] = ()
     id: str = field(default_factory=new_id)
     awaited: bool = True
     """Whether a launcher stays to read the outcome."""
+    on_one_machine: bool = False
+    """Then steps are not spread where that only helps a cluster."""
     source_list: str | None = None
     """Where all the sources are listed, if `sources` holds only the first."""
 
@@ -54,13 +62,24 @@ class Run:
     def group_by(self) -> tuple[str, ...]:
         return self.options.group_by or self.declared.group_by
 
-    def stash(self, data: bytes) -> str:
+    def source(self, format: str) -> Source:
+        options, columns = self.options, None
+        if options.columns:
+            names = (*options.columns, *self.group_by, *options.order_by, *options.split_by)
+            columns = tuple(dict.fromkeys(map(self.declared.column_of, names)))
+        kind, settings = source_named(format), options.source_settings
+        if unused := [flag(name) for name in settings if name not in kind.takes]:
+            raise UsageError(f"{some(unused)} cannot be used with a source in {format} format.")
+        return kind(self.declared, columns, self.scratch, settings)
+
+    def stash(self, value: Any) -> str:
         """Parks what is too large for an element. Named by content, so repeating it is harmless."""
-        path = storage.join(self.scratch, xxhash.xxh3_128_hexdigest(data))
+        data = pickle.dumps(value)
+        path = storage.join(self.scratch, _name_of(data))
         storage.write_bytes(path, data, durable=False)
         return path
 
-    def with_sources_parked(self, folder: str | None) -> "Run":
+    def with_sources_parked(self, folder: str | None) -> "Job":
         """Moves a long list of sources into a file. A graph that will never run needs none."""
         if len(self.sources) <= _MOST_SOURCES:
             return self
@@ -69,8 +88,20 @@ class Run:
             storage.write_bytes(path, json.dumps(self.sources).encode(), durable=False)
         return replace(self, sources=self.sources[:_MOST_SOURCES], source_list=path)
 
-    def with_all_sources(self) -> "Run":
+    def with_all_sources(self) -> "Job":
         if self.source_list is None:
             return self
         sources = tuple(json.loads(storage.read_bytes(self.source_list)))
         return replace(self, sources=sources, source_list=None)
+
+
+def unstash(path: str) -> Any:
+    data = storage.read_bytes(path)
+    # The name came through the runner, so whoever can write to staging cannot have code run.
+    if _name_of(data) != storage.basename(path):
+        raise OutputError(f"{path} changed after it was written. Check the disk, and run again.")
+    return pickle.loads(data)
+
+
+def _name_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

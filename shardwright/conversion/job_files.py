@@ -1,10 +1,11 @@
-"""A job: its sources, output and options, from a job file and from the caller, who wins."""
+"""Reading a job from a job file and from the caller, who wins."""
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardwright import storage
+from shardwright.conversion.job import Job
 from shardwright.conversion.options import OPTIONS, Options
 from shardwright.errors import UsageError, suggest
 from shardwright.schemas import documents
@@ -14,15 +15,6 @@ from shardwright.sources import listing, registry
 
 _OWN_KEYS = ("source", "output", "beam_options")
 _EITHER = (("shard_size", "shards"), ("overwrite", "incremental"))
-
-
-class Job(NamedTuple):
-    source: Any
-    """Absolute paths in a tuple, or data in memory."""
-    output: str | None
-    options: Options
-    declared: Declared
-    beam_options: list[str]
 
 
 def is_paths(source: Any) -> bool:
@@ -44,7 +36,7 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
     if source is None and in_file is None:
         raise UsageError("no source is given. Name one, or a --job file with `source:`.")
     source = _with_splits_named(source)
-    source = in_file if source is None else _resolved(source, "") if is_paths(source) else source
+    paths = in_file if source is None else _resolved(source, "") if is_paths(source) else ()
     in_file = values.pop("output", None)
     output = in_file if output is None else _place("output", output, "")
     beam_options = _as_flags(values.pop("beam_options", ()))
@@ -52,7 +44,8 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
     if options.format:
         registry.source_named(options.format)
     declared = Declared.read(options.schema_)
-    return Job(source, output, options.model_copy(update={"schema_": None}), declared, beam_options)
+    options = options.model_copy(update={"schema_": None})
+    return Job(paths, output or "", options, declared, tuple(beam_options))
 
 
 def _read_file(path: str) -> dict[str, Any]:

@@ -5,21 +5,14 @@ from collections.abc import Callable
 from shardwright.errors import SchemaError, some
 from shardwright.schemas.features import Feature, Label, Spec, Struct
 from shardwright.schemas.features.label import NUMBER, by_value, in_order, refuse_too_many
+from shardwright.sources.survey import Survey
 
 Features = dict[str, Feature]
 _Change = Callable[[str, Label, Label, Spec], Label]
 """From a label's path, itself, what was published of it, and what the user declared."""
 
 
-def spelt_as_published(features: Features, old: Features, specs: dict[str, Spec]) -> Features:
-    return features
-
-
-def refuse_two_spellings(features: Features, old: Features, specs: dict[str, Spec]) -> None:
-    features |= settled(features, old, specs)
-
-
-def settled(features: Features, old: Features, specs: dict[str, Spec]) -> Features:
+def settled(features: Features, old: Features, specs: dict[str, Spec], survey: Survey) -> Features:
     """With only classes among the discovered names. Raises SchemaError where that is in doubt."""
 
     def settle(path: str, label: Label, published: Label, spec: Spec) -> Label:
@@ -32,7 +25,8 @@ def settled(features: Features, old: Features, specs: dict[str, Spec]) -> Featur
             return label if is_new else label.but(names=before, ids=False, missing=())
         label = _as_published(_without_gaps(label, published, spec), before)
         refuse_too_many(path, len({*before, *(label.names or ())}))
-        if doubt := _doubt(label, before):
+        surveyed = survey.feature(path) if path in survey.variants else None
+        if doubt := _doubt(label, before, getattr(surveyed, "from_numbers", False)):
             raise SchemaError(f"{path} holds {doubt[0]}; nothing was published.\n{doubt[1]}")
         return label
 
@@ -59,7 +53,7 @@ def _as_published(label: Label, before: tuple[str, ...]) -> Label:
     return label.but(names=tuple(dict.fromkeys(names)))
 
 
-def _doubt(label: Label, before: tuple[str, ...]) -> tuple[str, str] | None:
+def _doubt(label: Label, before: tuple[str, ...], from_numbers: bool) -> tuple[str, str] | None:
     """Two readings of the names that are new, and how to choose."""
     old, seen = set(before), dict[str, str]()
     for name in label.names or ():
@@ -79,7 +73,7 @@ def _doubt(label: Label, before: tuple[str, ...]) -> tuple[str, str] | None:
     words = sorted(value for value in values if not NUMBER.fullmatch(value))
     numbers = values.difference(words)
     are_ids = any(numbers <= set(map(str, range(n, n + len(words)))) for n in (0, 1))
-    if label.from_numbers and len(words) > 1 and numbers - known and are_ids:
+    if from_numbers and len(words) > 1 and numbers - known and are_ids:
         return (
             f"the names {some(words)}, and in other files {some(in_order(numbers))}, which may "
             "be their ids or other classes",

@@ -9,7 +9,7 @@ class Watcher:
     """Hears how a run is going. This one says nothing."""
 
     def __init__(self) -> None:
-        self.failure: BaseException | None = None
+        self._is_cancelled = False
         self._lock = threading.Lock()
 
     def begin(self, stage: str, total: int | None = None) -> None:
@@ -20,14 +20,13 @@ class Watcher:
 
     def advance(self, records: int) -> None:
         """Also stops the calling step, if another has failed."""
-        if self.failure is not None:
+        if self._is_cancelled:
             raise CancelledError
         with self._lock:
             self.show(records)
 
-    def fail(self, error: BaseException) -> None:
-        with self._lock:
-            self.failure = self.failure or error
+    def cancel(self) -> None:
+        self._is_cancelled = True
 
 
 class CancelledError(Exception):
@@ -46,8 +45,8 @@ def watching(run_id: str, watcher: Watcher) -> Iterator[None]:
     _watchers[run_id] = watcher
     try:
         yield
-    except BaseException as error:
+    except BaseException:
         # Left in place, so that threads which are still working see it.
-        watcher.fail(error)
+        watcher.cancel()
         raise
     del _watchers[run_id]

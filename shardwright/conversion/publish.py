@@ -1,93 +1,215 @@
-"""The last step: finish the span, then swap the manifest."""
+"""The last step: finish the span with the files beside its shards, then swap the manifest."""
 
 import base64
+import dataclasses
+import datetime
+import json
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.conversion import finish_span, staging, summary
-from shardwright.conversion.increments import requests
-from shardwright.conversion.job import Run
-from shardwright.conversion.recipe import Recipe, read_recipe
+from shardwright.conversion import receipts, rejections, staging, summary
+from shardwright.conversion.increments import changes, requests, source_lists
+from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
-from shardwright.conversion.state import State
-from shardwright.conversion.verify_shards import Finished
-from shardwright.dataset.manifest import MANIFEST, Manifest, Shard, Span, is_dataset, read_manifest
-from shardwright.errors import OutputError, SourceError, VerificationError, count, some
+from shardwright.conversion.task_output import GATHERED
+from shardwright.conversion.totals import SOURCES, Totals
+from shardwright.conversion.verify_shards import Proved
+from shardwright.dataset.manifest import (
+    MANIFEST,
+    SHARD_LIST,
+    Manifest,
+    Shard,
+    ShardList,
+    Span,
+    Split,
+    digests_name,
+    is_dataset,
+    read_manifest,
+)
+from shardwright.dataset.proving import verification_error
+from shardwright.errors import OutputError, SourceError, some
+from shardwright.reporting import sidecars
+from shardwright.reporting.spans import FinishedSpan
 from shardwright.sources.batches import column_of
+from shardwright.storage.threads import map_ahead
+
+_MOST_REPLACED = 400
+"""A year of nights, for a job that reads this data set to catch up with."""
+_MOST_INDENTED = 10_000
+_REPAIRED = "repaired.jsonl"
+_ATTACHED = {
+    "rejected": rejections.REJECTED,
+    "repaired": _REPAIRED,
+    "keys": changes.KEYS,
+    SOURCES: source_lists.SOURCES,
+}
 
 
-def publish(run: Run, state: State, finished: list[Finished]) -> Result:
-    if problems := [f"{one.shard.name} {one.problem}" for one in finished if one.problem]:
+class ShardPage(NamedTuple):
+    shards: str
+    """Where they are stashed."""
+    size: int
+    problems: list[str]
+
+
+def list_shards(job: Job, totals: Totals, page: int, proved: list[Proved]) -> ShardPage:
+    """Only the first page's digests go on to the span's list. The others get a file each."""
+    shards = [one.shard for one in proved]
+    if page:
+        path = storage.join(
+            staging.building_folder(job, totals.plan.base.manifest), digests_name(page)
+        )
+        storage.write_bytes(path, json.dumps({one.name: one.digests for one in shards}).encode())
+        shards = [dataclasses.replace(one, digests="") for one in shards]
+    problems = [f"{one.shard.name} {one.problem}" for one in proved if one.problem]
+    return ShardPage(job.stash(shards), len(shards), problems)
+
+
+def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
+    if problems := [problem for page in pages for problem in page.problems]:
         # Its parts are not to be trusted, so a rerun must not find them.
-        staging.abandon(run, keep_work=False)
-        raise verification_error(problems, len(finished), "; nothing was published")
-    run.watcher.begin("Publishing")
-    base = state.manifest
-    manifest = _own_manifest(run) or _commit(run, state, [one.shard for one in finished])
-    staging.clear_dead_runs(run)
-    return summary.result_of(run, state, base, manifest)
+        staging.abandon(job, keep_work=False)
+        raise verification_error(
+            problems, sum(page.size for page in pages), "; nothing was published"
+        )
+    job.watcher.begin("Publishing")
+    notes, manifest = totals.plan.notes, _own_manifest(job)
+    if manifest is None:
+        span = None
+        if totals.plan.extents:
+            shards = [one for own in map_ahead(unstash, (p.shards for p in pages)) for one in own]
+            span, notes = _finish_span(job, totals, shards)
+        manifest = _commit(job, totals.plan, span)
+    staging.clear_dead_runs(job)
+    return summary.full_result(job, totals, manifest, notes)
 
 
-def verification_error(problems: list[str], shards: int, outcome: str = "") -> VerificationError:
-    more = f"  and {len(problems) - 10:,} more\n" if len(problems) > 10 else ""
-    return VerificationError(
-        f"{len(problems):,} of {count(shards, 'shard')} failed verification{outcome}.\n"
-        + "".join(f"  {problem}\n" for problem in problems[:10])
-        + f"{more}Convert again. If it fails again, check the disk, and then report a bug.",
-        {"problems": problems},
-    )
-
-
-def _own_manifest(run: Run) -> Manifest | None:
+def _own_manifest(job: Job) -> Manifest | None:
     """The manifest, if another attempt at this step has published it already."""
-    manifest = read_manifest(run.output) if is_dataset(run.output) else None
-    return manifest if manifest and manifest.run_id == run.id else None
+    manifest = read_manifest(job.output) if is_dataset(job.output) else None
+    return manifest if manifest and manifest.run_id == job.id else None
 
 
-def _commit(run: Run, state: State, shards: list[Shard]) -> Manifest:
-    base = state.manifest
+def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, list[str]]:
+    """Moves it out of staging, and gives it with all the notes on it."""
+    plan, base = totals.plan, totals.plan.base
+    name, folder = (
+        staging.span_name(job, base.manifest),
+        staging.building_folder(job, base.manifest),
+    )
+    before = base.manifest.spans if base.manifest else []
+    replaced = [
+        n for old in before if old.name not in base.kept_spans for n in (*old.replaces, old.name)
+    ]
+    span = Span(
+        name=name,
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        splits={
+            split: _split(totals, split, shards) for split in dict.fromkeys(s.split for s in shards)
+        },
+        read=totals.counts["read"],
+        written=totals.written,
+        rejected=totals.counts["rejected"],
+        # A spool of Python records is gone with the run.
+        sources=[path for path in job.sources[:20] if not storage.is_inside(path, job.staging)],
+        source_files=totals.counts["files"],
+        verified=job.options.verify,
+        versions=receipts.versions(),
+        replaces=replaced[-_MOST_REPLACED:],
+    )
+    for kind, file in _ATTACHED.items():
+        if kind in totals.attachments or kind == "rejected" or (kind == "keys" and job.group_by):
+            receipts.concatenate(totals.attachments.get(kind, ()), storage.join(folder, file))
+    finished = FinishedSpan(
+        output=job.output,
+        rejected_file=storage.join(folder, rejections.REJECTED),
+        repaired_file=storage.join(folder, _REPAIRED),
+        span=span,
+        schema_spec=plan.schema_spec,
+        shards=shards,
+        compression=job.options.compression,
+        gathered=totals.attachments.get(GATHERED, []),
+        repairs=totals.repairs,
+        notes=plan.notes,
+        other_spans=len(base.kept_spans),
+    )
+    files, notes = sidecars.files(finished)
+    if base.is_added_to and plan.rows:
+        notes += _null_notes(plan, json.loads(files["statistics.json"]))
+    listed = ShardList(schema_spec=plan.schema_spec, shards=shards)
+    files[SHARD_LIST] = listed.to_bytes(indent=1 if len(shards) <= _MOST_INDENTED else None)
+    for file, data in files.items():
+        storage.write_bytes(storage.join(folder, file), data)
+    contents = "".join(f"{file}\n" for file in storage.children(folder) if not file.startswith("."))
+    storage.write_bytes(storage.join(folder, staging.CONTENTS), contents.encode())
+    if folder != (final := storage.join(job.output, name)):
+        staging.place_span(folder, final)
+    return span, list(dict.fromkeys([*plan.notes, *notes]))
+
+
+def _split(totals: Totals, split: str, shards: list[Shard]) -> Split:
+    packed, sizes = totals.packed(split), [one.bytes for one in shards if one.split == split]
+    record_bytes = max(1, packed.plain_bytes // max(1, packed.records))
+    return Split(
+        records=packed.records, shards=len(sizes), bytes=sum(sizes), record_bytes=record_bytes
+    )
+
+
+def _null_notes(plan: Plan, statistics: dict[str, Any]) -> list[str]:
+    """Absent and new columns have a note already."""
+    published = plan.base.schema_to_keep
+    known = plan.survey.variants.keys() & (published.features if published else ())
+    empty = [
+        key
+        for key, numbers in statistics["features"].items()
+        if numbers["nulls"] == statistics["records"] and numbers["kind"] != "null"
+        if known & {key, key.partition("/")[0]}
+    ]
+    return [f"Null in every new record: {some(empty, 12)}."] if empty else []
+
+
+def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
+    base = plan.base.manifest
     old = base.spans if base else []
-    spans = [span for span in old if span.name in state.kept_spans]
-    if base and not state.extents and spans == old:
+    spans = [one for one in old if one.name in plan.base.kept_spans]
+    if base and not span and spans == old:
         return base
-    recipe = read_recipe(state.recipe) if state.recipe else None
-    schema_spec = recipe.schema_spec if recipe else base.schema_spec if base else {}
-    if state.extents:
+    if span:
         # A span that replaces others takes the place of the first.
-        place = next((i for i, span in enumerate(old) if span not in spans), len(old))
-        spans.insert(place, finish_span.finish_span(run, state, schema_spec, shards))
-    _refuse_emptied_splits(run, spans)
-    leftovers = (
-        [name for name in base.retired if storage.is_folder(storage.join(run.output, name))]
-        if base
-        else []
-    )
+        spans.insert(next((i for i, one in enumerate(old) if one not in spans), len(old)), span)
+    _refuse_emptied_splits(job, spans)
+    retired = base.retired if base else []
+    leftovers = [name for name in retired if storage.is_folder(storage.join(job.output, name))]
     manifest = Manifest(
-        schema_spec=schema_spec,
-        source_types=_source_types(state, recipe),
-        compression=run.options.compression,
-        options=run.options.meaning(),
-        request=requests.request_of(run.options.columns, run.declared),
-        key_types=recipe.key_types if recipe else base.key_types if base else {},
+        schema_spec=plan.schema_spec,
+        source_types=_source_types(plan),
+        compression=job.options.compression,
+        options=job.options.meaning(),
+        request=requests.request_of(job.options.columns, job.declared),
+        key_types=plan.key_types,
         spans=spans,
-        run_id=run.id,
-        last_span=(base.last_span if base else 0) + bool(state.extents),
-        retired=leftovers + [span.name for span in old if span not in spans],
+        run_id=job.id,
+        last_span=(base.last_span if base else 0) + bool(span),
+        retired=leftovers + [one.name for one in old if one not in spans],
     )
-    if storage.swap(storage.join(run.output, MANIFEST), state.base, manifest.to_bytes(indent=1)):
+    if storage.swap(
+        storage.join(job.output, MANIFEST), plan.base.manifest_bytes, manifest.to_bytes(indent=1)
+    ):
         return manifest
-    if own := _own_manifest(run):
+    if own := _own_manifest(job):
         return own
     raise OutputError(
-        f"another run published to {run.output} while this one was working, so this one "
+        f"another run published to {job.output} while this one was working, so this one "
         "published nothing.\nRun it again if that is still needed. Finished work will be reused."
     )
 
 
-def _refuse_emptied_splits(run: Run, spans: list[Span]) -> None:
+def _refuse_emptied_splits(job: Job, spans: list[Span]) -> None:
     filled = {name for span in spans for name in span.splits}
-    if empty := [name for name in run.options.split or () if name not in filled] or (
+    if empty := [name for name in job.options.split or () if name not in filled] or (
         not filled and ["train"]
     ):
         raise SourceError(
@@ -97,12 +219,12 @@ def _refuse_emptied_splits(run: Run, spans: list[Span]) -> None:
         )
 
 
-def _source_types(state: State, recipe: Recipe | None) -> str | None:
+def _source_types(plan: Plan) -> str | None:
     """By feature name. The published type stays where the new files have another."""
-    base = state.manifest if state.adds else None
+    base = plan.base.manifest if plan.base.is_added_to else None
     fields = {field.name: field for field in base.source_fields()} if base else {}
-    for name, feature in recipe.dataset_schema.features.items() if recipe else ():
-        field = state.survey.types.get(column_of(name, feature))
+    for name, feature in plan.schema.features.items():
+        field = plan.survey.types.get(column_of(name, feature))
         if field is not None:
             fields.setdefault(name, field.with_name(name))
     return base64.b64encode(pa.schema(fields.values()).serialize()).decode() if fields else None

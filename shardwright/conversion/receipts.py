@@ -3,20 +3,21 @@
 import functools
 import importlib.metadata
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import xxhash
 from pydantic import Field
 
 from shardwright import storage
-from shardwright.conversion.job import STAGING, Run
+from shardwright.conversion.job import STAGING, Job
 from shardwright.errors import OutputError, SourceError
 from shardwright.records import frames
 from shardwright.records.parts import Part, check_marks, checksum
 from shardwright.records.spills import Block, read_block
 from shardwright.schemas.documents import Document
 from shardwright.storage import File
+from shardwright.storage.threads import map_ahead
 from shardwright.version import VERSION
 
 _LIBRARIES = (
@@ -70,33 +71,33 @@ def versions() -> dict[str, str]:
     }
 
 
-def earlier_runs(run: Run) -> list[str]:
+def earlier_runs(job: Job) -> list[str]:
     """The staging folders in which finished work may lie."""
-    root = storage.join(run.output, STAGING)
+    root = storage.join(job.output, STAGING)
     folders = (storage.join(root, name) for name in storage.children(root))
     return [
         one
         for one in folders
-        if one != run.staging and storage.is_folder(storage.join(one, "receipts"))
+        if one != job.staging and storage.is_folder(storage.join(one, "receipts"))
     ]
 
 
-def once(run: Run, earlier: list[str], inputs: Any, work: Callable[[], Receipt]) -> Receipt:
+def once(job: Job, earlier: list[str], inputs: Any, work: Callable[[], Receipt]) -> Receipt:
     """The receipt for `inputs`, which must hold everything that decides the task's bytes."""
     key = xxhash.xxh3_128_hexdigest(json.dumps([inputs, versions()]).encode())
     name = storage.join("receipts", f"{key}.json")
-    for folder in (run.staging, *earlier):
-        if receipt := _adopt(run, folder, name):
-            receipt = receipt.model_copy(update={"reused": receipt.reused or folder != run.staging})
+    for folder in (job.staging, *earlier):
+        if receipt := _adopt(job, folder, name):
+            receipt = receipt.model_copy(update={"reused": receipt.reused or folder != job.staging})
             break
     else:
         receipt = work()
     # If a crash loses or cuts it, the task is simply done again.
-    storage.write_bytes(storage.join(run.staging, name), receipt.sealed().to_bytes(), durable=False)
+    storage.write_bytes(storage.join(job.staging, name), receipt.sealed().to_bytes(), durable=False)
     return receipt
 
 
-def _adopt(run: Run, folder: str, name: str) -> Receipt | None:
+def _adopt(job: Job, folder: str, name: str) -> Receipt | None:
     """Links another run's files into this one's staging, and leaves that run as it is."""
     if not storage.stat(storage.join(folder, name)):
         return None
@@ -105,10 +106,10 @@ def _adopt(run: Run, folder: str, name: str) -> Receipt | None:
         parts = storage.join(folder, "parts")
         if receipt != receipt.sealed() or not _is_sound(receipt, parts):
             return None
-        for file in receipt.files if folder != run.staging else ():
+        for file in receipt.files if folder != job.staging else ():
             file = storage.basename(file)
-            storage.link(storage.join(parts, file), storage.join(run.parts, file))
-        for _, referenced in attached_lines(run.parts, receipt.attachments.get("referenced")):
+            storage.link(storage.join(parts, file), storage.join(job.parts, file))
+        for _, referenced in attached_lines(job.parts, receipt.attachments.get("referenced")):
             if storage.has_changed(File(*referenced)):
                 return None
     except (OSError, ValueError, SourceError, OutputError):
@@ -137,3 +138,9 @@ def _is_sound(receipt: Receipt, folder: str) -> bool:
 def attached_lines(folder: str, *attachments: str | None) -> Iterator[Any]:
     for name in filter(None, attachments):
         yield from map(json.loads, storage.read_bytes(storage.join(folder, name)).splitlines())
+
+
+def concatenate(files: Iterable[str], path: str) -> None:
+    with storage.create(path) as sink:
+        for data in map_ahead(storage.read_bytes, files):
+            sink.write(data)

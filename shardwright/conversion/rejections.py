@@ -2,11 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
+from shardwright.conversion.receipts import concatenate
 from shardwright.errors import BadRecordsError
 from shardwright.schemas.checks import Problem
 from shardwright.sources.base import Batch
@@ -26,17 +26,11 @@ def as_lines(batch: Batch, problems: list[Problem]) -> list[dict[str, Any]]:
     return lines
 
 
-def concatenate(run: Run, attachments: Iterable[str], path: str) -> None:
-    with storage.create(path) as sink:
-        for name in attachments:
-            sink.write(storage.read_bytes(storage.join(run.parts, name)))
-
-
 def too_many(
-    run: Run, attachments: list[str], rejected: int, total: int, complete: bool
+    job: Job, attachments: list[str], rejected: int, total: int, complete: bool
 ) -> BadRecordsError:
-    path = storage.join(run.staging, REJECTED)
-    concatenate(run, attachments, path)
+    path = storage.join(job.staging, REJECTED)
+    concatenate(attachments, path)
     with storage.open_input(path) as file:
         lines = [json.loads(line) for line in file.read(1 << 20).split(b"\n")[:-1][:_SHOWN]]
     places = [f"{line['file']} row {line['row']:,}" for line in lines]
@@ -54,7 +48,7 @@ def too_many(
     else:
         allowance = rejected if complete else "N%"
         remedy = f"{fix} to be left out with --max-errors {allowance}."
-        remedy += "" if run.options.format == "python" else " Finished work will be reused."
+        remedy += "" if job.options.format == "python" else " Finished work will be reused."
     return BadRecordsError(
         f"{'' if complete else 'at least '}{rejected:,} of {total:,} records "
         f"{'does' if one else 'do'} not fit the schema; nothing was published.\n"

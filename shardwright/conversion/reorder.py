@@ -1,18 +1,19 @@
 """The passes over spilled rows: stratifying, dividing large buckets, shuffling and grouping."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.conversion import infer_schema, receipts
-from shardwright.conversion.job import Run
+from shardwright.conversion import receipts
+from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.plan import ORDER, SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
-from shardwright.conversion.recipe import ORDER, SPLIT, STRATUM, Recipe, read_recipe
-from shardwright.conversion.state import State, into_buckets
 from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
+from shardwright.conversion.totals import Totals
 from shardwright.errors import SchemaError
 from shardwright.records import grouping, keys, spills, splitting
 from shardwright.records.encoder import MAX_RECORD_BYTES
@@ -25,32 +26,48 @@ from shardwright.sources import tasks
 
 REFINING_PASSES = 2
 """With the first pass and a fan-out of 64, enough for 16 TB. Past that the fan-out grows."""
+_KEYS = 1 << 62
+"""A bucket is a range of these, and goes by the start of that range."""
 
 
-class Item(NamedTuple):
-    recipe: str
+class Bucket(NamedTuple):
+    """Some or all of the blocks of one range of keys."""
+
+    start: int
+    width: int
     blocks: list[Block]
-    destination: Destination
-    earlier: list[str]
-    quotas: list[list[int]] | None = None
+
+    def divided(self, ways: int, blocks: Iterable[Block]) -> list["Bucket"]:
+        by_way: defaultdict[int, list[Block]] = defaultdict(list)
+        for block in blocks:
+            by_way[block.bucket].append(block)
+        width = self.width // ways
+        return [Bucket(self.start + way * width, width, own) for way, own in by_way.items()]
 
 
-def first_fan_out(run: Run, state: State) -> int:
-    """How many ways rows are scattered when they leave the source; 0 if they keep their order."""
-    assert state.recipe is not None
-    if not read_recipe(state.recipe).reorders:
-        return 0
-    survey, encoded = state.survey, infer_schema.estimated_bytes(run, state)
-    in_memory = max(1, survey.nbytes * infer_schema.rows_to_read(run, state) // survey.rows)
+class Division(NamedTuple):
+    bucket: Bucket
+    ways: int
+    """0 if it is small enough as it is."""
+    position: int
+
+
+def _sizes(job: Job, plan: Plan) -> tuple[int, int]:
+    """The bytes in memory of all the rows, and of a bucket of them."""
+    in_memory = max(1, plan.value_bytes * plan.rows // plan.survey.rows)
     # A bucket becomes a part, so it is sized as a task is.
-    part_bytes = tasks.task_bytes(encoded, run.options.shard_bytes)
-    state.bucket_bytes = min(SPILL_BYTES, max(1 << 20, part_bytes * in_memory // encoded))
-    return spills.fan_out(in_memory, state.bucket_bytes, 1 + REFINING_PASSES)
+    part_bytes = tasks.task_bytes(plan.estimated_bytes, job.options.shard_bytes)
+    return in_memory, min(SPILL_BYTES, max(1 << 20, part_bytes * in_memory // plan.estimated_bytes))
 
 
-def no_strata(recipe: Recipe) -> Array:
+def first_fan_out(job: Job, plan: Plan) -> int:
+    """How many ways rows are scattered when they leave the source; 0 if they keep their order."""
+    return spills.fan_out(*_sizes(job, plan), 1 + REFINING_PASSES) if plan.reorders else 0
+
+
+def no_strata(plan: Plan) -> Array:
     """A zero for null and for each label; empty if the run does not stratify."""
-    label = recipe.helpers.get(STRATUM)
+    label = plan.helpers.get(STRATUM)
     return np.zeros(0 if label is None else len(getattr(label, "names", ())) + 1, np.int64)
 
 
@@ -58,132 +75,134 @@ def strata_of(labels: pa.Array) -> Array:
     return (arrays.numbers_of(labels) + 1) * arrays.validity(labels)
 
 
-def stratifying_items(run: Run, state: State) -> Iterator[Item]:
-    strata, state.strata, state.buckets = state.strata, [], []
-    if not state.recipe:
+def deal_quotas(
+    job: Job, totals: Totals, position: int
+) -> Iterator[tuple[int, int, tuple[list[Block], list[list[int]]]]]:
+    """How many rows of each label each task of a page gives to each split."""
+    page, counted = totals.pages[position], [p.strata for p in totals.pages if p.strata is not None]
+    if page.strata is None:
         return
-    run.watcher.begin("Stratifying", state.read - state.rejected)
-    rng = np.random.default_rng(keys.hash_text("", run.options.seed, "strata"))
-    counts = [np.array(task_counts) for _, task_counts in strata]
-    remaining = splitting.quotas(np.sum(counts, axis=0), run.options.shares, rng)
-    ways, earlier = first_fan_out(run, state), receipts.earlier_runs(run)
-    for (blocks, _), task_counts in zip(strata, counts, strict=True):
-        quotas = splitting.deal(remaining, task_counts, rng).tolist()
-        yield Item(
-            state.recipe, blocks, Destination(ways, _encoded(state, blocks)), earlier, quotas
-        )
+    rng = np.random.default_rng(keys.hash_text("", job.options.seed, "strata"))
+    remaining = splitting.quotas(np.sum(counted, axis=0), job.options.shares, rng)
+    # Each page deals to those before it again, and the last takes what is left.
+    for one in counted[:-1]:
+        own = splitting.deal(remaining, one, rng)
+        if one is page.strata:
+            remaining, rng = own, np.random.default_rng([position, int(rng.integers(1 << 62))])
+            break
+    for index, receipt in enumerate(unstash(page.receipts)):
+        if receipt.strata:
+            quotas = splitting.deal(remaining, np.array(receipt.strata), rng).tolist()
+            yield page.number, index, (receipt.blocks, quotas)
 
 
-def stratify(run: Run, item: Item) -> Receipt:
-    def work(rows: Iterator[pa.RecordBatch], recipe: Recipe, output: TaskOutput) -> None:
-        remaining = np.array(item.quotas)
-        rng = np.random.default_rng(keys.hash_text(str(item.quotas), run.options.seed, "strata"))
+def stratify(job: Job, totals: Totals, dealt: tuple[list[Block], list[list[int]]]) -> Receipt:
+    plan, (blocks, quotas) = totals.plan, dealt
+
+    def work(rows: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
+        remaining = np.array(quotas)
+        rng = np.random.default_rng(keys.hash_text(str(quotas), job.options.seed, "strata"))
         for batch in rows:
             splits = splitting.by_quota(strata_of(batch[STRATUM]), remaining, rng).astype(np.int8)
             index = batch.schema.get_field_index(SPLIT)
             output.add_many(batch.set_column(index, SPLIT, arrays.from_numbers(splits)))
+            job.watcher.advance(len(batch))
 
-    return _over_blocks(run, item, "stratify", work)
-
-
-def refining_items(run: Run, state: State, passes_left: int) -> list[Item]:
-    """Divides the buckets that are too large to sort in memory, by their true sizes."""
-    items, state.refining = [], []
-    earlier = receipts.earlier_runs(run)
-    for number, blocks in enumerate(state.buckets):
-        if state.recipe and _size(blocks) > SPILL_BYTES * 3 // 2:
-            destination = Destination(
-                spills.fan_out(_size(blocks), state.bucket_bytes, passes_left)
-            )
-            ends = itertools.accumulate(block.size for block in blocks)
-            for _, run_of in itertools.groupby(
-                zip(blocks, ends, strict=True), lambda pair: pair[1] // SPILL_BYTES
-            ):
-                items.append(
-                    Item(state.recipe, [block for block, _ in run_of], destination, earlier)
-                )
-                state.refining.append(number)
-    if items:
-        run.watcher.begin("Dividing", sum(block.rows for item in items for block in item.blocks))
-    return items
+    return _over_blocks(job, plan, blocks, first_fan_out(job, plan), ["stratify", quotas], work)
 
 
-def refine(run: Run, item: Item) -> Receipt:
-    def work(rows: Iterator[pa.RecordBatch], recipe: Recipe, output: TaskOutput) -> None:
+def key_by_bucket(job: Job, totals: Totals, position: int) -> list[tuple[int, int, Bucket]]:
+    page = totals.pages[position]
+    blocks = (
+        [block for one in unstash(page.receipts) for block in one.blocks] if page.spilled else []
+    )
+    buckets = (
+        Bucket(0, _KEYS, []).divided(first_fan_out(job, totals.plan), blocks) if blocks else []
+    )
+    return [(bucket.start, position, bucket) for bucket in buckets]
+
+
+def plan_division(
+    job: Job, totals: Totals, start: int, pieces: list[Bucket], passes_left: int
+) -> Iterator[tuple[int, int, Division]]:
+    """Runs of a bucket that is too large to sort in memory, and how many ways to scatter them."""
+    bucket = _whole(pieces)
+    if (size := _size(bucket.blocks)) <= SPILL_BYTES * 3 // 2:
+        yield start, 0, Division(bucket, 0, 0)
+        return
+    ways = spills.fan_out(size, _sizes(job, totals.plan)[1], passes_left)
+    ends = itertools.accumulate(block.size for block in bucket.blocks)
+    pairs = zip(bucket.blocks, ends, strict=True)
+    for index, own in itertools.groupby(pairs, lambda pair: pair[1] // SPILL_BYTES):
+        yield start, index, Division(bucket._replace(blocks=[b for b, _ in own]), ways, index)
+
+
+def divide(job: Job, totals: Totals, run: Division) -> list[tuple[int, int, Bucket]]:
+    bucket, ways, index = run
+
+    def work(rows: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
         for batch in rows:
             output.add(batch)
+            job.watcher.advance(0)
 
-    return _over_blocks(run, item, "refine", work)
-
-
-def after_refining(run: Run, state: State, results: list[Receipt]) -> None:
-    divided: dict[int, list[Receipt]] = {}
-    for number, receipt in zip(state.refining, results, strict=True):
-        divided.setdefault(number, []).append(receipt)
-    state.buckets = [
-        bucket
-        for number, blocks in enumerate(state.buckets)
-        for bucket in (into_buckets(divided[number]) if number in divided else [blocks])
-    ]
+    if not ways:
+        return [(bucket.start, index, bucket)]
+    receipt = _over_blocks(job, totals.plan, bucket.blocks, ways, ["divide"], work)
+    return [(one.start, index, one) for one in bucket.divided(ways, receipt.blocks)]
 
 
-def ordering_items(run: Run, state: State) -> list[Item]:
-    buckets, state.buckets = state.buckets, []
-    if not state.recipe or not buckets:
-        return []
-    run.watcher.begin("Grouping" if run.group_by else "Shuffling", state.read - state.rejected)
-    earlier = receipts.earlier_runs(run)
-    return [
-        Item(state.recipe, blocks, Destination(0, _encoded(state, blocks)), earlier)
-        for blocks in buckets
-    ]
+def order(
+    job: Job, totals: Totals, start: int, pieces: list[Bucket]
+) -> list[tuple[int, int, Receipt]]:
+    """Groups or shuffles the rows of one bucket, and writes them."""
+    plan, blocks = totals.plan, _whole(pieces).blocks
 
-
-def order(run: Run, item: Item) -> Receipt:
-    def work(batches: Iterator[pa.RecordBatch], recipe: Recipe, output: TaskOutput) -> None:
-        schema = recipe.dataset_schema
-        if schema.group_by and _size(item.blocks) > 3 * MAX_RECORD_BYTES:
-            raise _huge_group(next(batches), recipe)
+    def work(batches: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
+        schema = plan.schema
+        if schema.group_by and _size(blocks) > 3 * MAX_RECORD_BYTES:
+            raise _huge_group(next(batches), plan)
         rows = pa.concat_batches(list(batches))
         if schema.group_by:
             events, rows = (
                 rows,
-                grouping.group(rows, schema, [SPLIT, KEY], recipe.helpers_for(ORDER)),
+                grouping.group(rows, schema, [SPLIT, KEY], plan.helpers_for(ORDER)),
             )
             output.attach("keys", _as_stream(rows.select(schema.group_by)))
-        if recipe.shuffle:
+        if plan.shuffles_rows:
             rows = take_rows(rows, np.argsort(arrays.numbers_of(rows[KEY]), kind="stable"))
         try:
             output.add_many(rows)
         except RecordTooLargeError:
             # Single rows were measured before they were spilled.
-            raise _huge_group(events, recipe) from None
+            raise _huge_group(events, plan) from None
 
-    return _over_blocks(run, item, "order", work)
+    receipt = _over_blocks(job, plan, blocks, 0, ["order"], work)
+    job.watcher.advance(sum(block.rows for block in blocks))
+    return [(start * len(plan.task_pages) // _KEYS, start, receipt)]
 
 
-def _over_blocks(run: Run, item: Item, kind: str, work: Callable[..., None]) -> Receipt:
-    recipe = read_recipe(item.recipe)
+def _over_blocks(
+    job: Job, plan: Plan, blocks: list[Block], ways: int, kind: list[Any], work: Callable[..., None]
+) -> Receipt:
+    row_bytes = plan.value_bytes // plan.survey.rows + plan.row_overhead
+    destination = Destination(ways, sum(block.rows for block in blocks) * row_bytes)
 
     def attempt() -> Receipt:
-        with TaskOutput(run, recipe, item.destination) as output:
-            work(spills.read_blocks(run.parts, item.blocks, recipe.row_schema), recipe, output)
+        with TaskOutput(job, plan, destination) as output:
+            work(spills.read_blocks(job.parts, blocks, plan.row_schema), output)
             return output.finish()
 
-    contents = [(block.size, block.checksum) for block in item.blocks]
-    inputs = [kind, contents, item.quotas, format_inputs(run, recipe, item.destination)]
-    receipt = receipts.once(run, item.earlier, inputs, attempt)
-    run.watcher.advance(sum(block.rows for block in item.blocks))
-    return receipt
+    contents = [(block.size, block.checksum) for block in blocks]
+    inputs = [kind, contents, format_inputs(job, plan, destination)]
+    return receipts.once(job, plan.earlier_jobs, inputs, attempt)
+
+
+def _whole(pieces: list[Bucket]) -> Bucket:
+    return pieces[0]._replace(blocks=[block for piece in pieces for block in piece.blocks])
 
 
 def _size(blocks: list[Block]) -> int:
     return sum(block.size for block in blocks)
-
-
-def _encoded(state: State, blocks: list[Block]) -> int:
-    rows = sum(block.rows for block in blocks)
-    return rows * (state.survey.nbytes // state.survey.rows + state.row_overhead)
 
 
 def _as_stream(batch: pa.RecordBatch) -> Any:
@@ -193,11 +212,11 @@ def _as_stream(batch: pa.RecordBatch) -> Any:
     return sink.getvalue()
 
 
-def _huge_group(rows: pa.RecordBatch, recipe: Recipe) -> SchemaError:
+def _huge_group(rows: pa.RecordBatch, plan: Plan) -> SchemaError:
     _, firsts, counts = np.unique(
         arrays.numbers_of(rows[KEY]), return_index=True, return_counts=True
     )
-    key = grouping.show_key(rows, recipe.dataset_schema, int(firsts[counts.argmax()]))
+    key = grouping.show_key(rows, plan.schema, int(firsts[counts.argmax()]))
     return SchemaError(
         f"the rows of {key} would make one record of more than {MAX_RECORD_BYTES:,} bytes, "
         "which is "

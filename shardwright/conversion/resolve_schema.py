@@ -2,65 +2,41 @@
 
 import dataclasses
 import re
-from dataclasses import dataclass
 
 from shardwright.conversion import image_features, label_ids
 from shardwright.conversion.conflicts import refuse_outvoted, refuse_overridden
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
 from shardwright.conversion.options import MAX_SPLITS, flag
-from shardwright.conversion.recipe import ORDER, SPLIT, SPLIT_KEY, STRATUM, Recipe
+from shardwright.conversion.plan import ORDER, SPLIT, SPLIT_KEY, STRATUM, Plan, SplitRule
 from shardwright.dataset.parser_layout import parser_layout
 from shardwright.errors import SchemaError, UsageError, count, some, suggest
 from shardwright.schemas import drift, dtypes, text_order
 from shardwright.schemas.features import Feature, Label, Spec, Struct, Tensor
 from shardwright.schemas.schema import Schema, Structure, names_in
 from shardwright.sources.batches import column_of
-from shardwright.sources.detection.base import for_detection
-from shardwright.sources.discovery import FORMS, is_unsettled, merged
+from shardwright.sources.detection.base import Detection, for_detection
+from shardwright.sources.discovery import FORMS
 from shardwright.sources.survey import Survey
 
 _NARROWER = {"float64": "float32", "complex128": "complex64", "complex64": "complex64"}
 _DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
-@dataclass
-class Draft:
-    features: dict[str, Feature]
-    helpers: dict[str, Feature]
-    conflicts: list[str]
-    picture_work: int | None = None
-    """What pictures add to the cost of a row, in bytes. None if there are none."""
-    source_bytes: int = 0
-    """The survey's count, before that was changed to the size of the stored pictures."""
-    has_boxes: bool = False
-    tasks: str | None = None
-    """Where they are stashed, if they have been planned."""
-
-    def refuse_conflicts(self) -> None:
-        if self.conflicts:
-            raise SchemaError(
-                f"the files leave {count(len(self.conflicts), 'feature')} without a type; "
-                "nothing was published.\n"
-                + "".join(f"  {conflict}\n" for conflict in self.conflicts)
-                + "Declare each dtype or shape with --schema, or leave it out with --columns.",
-                {"conflicts": self.conflicts},
-            )
-
-    def unsettled(self, survey: Survey) -> dict[str, Feature]:
-        return {
-            name: feature
-            for name, feature in (self.features | self.helpers).items()
-            if column_of(name, feature) in survey.unsure or is_unsettled(feature)
-        }
-
-    def settle(self, discoveries: list[dict[str, Feature]]) -> None:
-        for name in discoveries[0] if discoveries else ():
-            feature = merged(name, [found[name] for found in discoveries])
-            (self.features if name in self.features else self.helpers)[name] = feature
+def refuse_conflicts(conflicts: list[str]) -> None:
+    if conflicts:
+        raise SchemaError(
+            f"the files leave {count(len(conflicts), 'feature')} without a type; "
+            "nothing was published.\n"
+            + "".join(f"  {conflict}\n" for conflict in conflicts)
+            + "Declare each dtype or shape with --schema, or leave it out with --columns.",
+            {"conflicts": conflicts},
+        )
 
 
-def draft(run: Run, survey: Survey, published: Schema | None) -> Draft:
-    options, declared = run.options, run.declared
+def with_features(job: Job, plan: Plan) -> Plan:
+    """Those that the options and the user's schema make of the survey's columns."""
+    options, declared = job.options, job.declared
+    survey, published = plan.survey, plan.base.schema_to_keep
     known = published.features if published else {}
     for name, spec in declared.features.items():
         # A column to drop may be gone from later files, but at first it is more likely misspelt.
@@ -75,27 +51,27 @@ def draft(run: Run, survey: Survey, published: Schema | None) -> Draft:
             n
             for one in options.columns
             if one not in known or one in survey.variants
-            for n in _named(run, survey, one, "columns")
+            for n in _named(job, survey, one, "columns")
         ]
     else:
         names = [n for n in survey.variants if not declared.features.get(n, {}).get("drop")]
     _refuse_other_spellings(survey, names)
-    keys = [_named(run, survey, key, "group_by")[0] for key in run.group_by]
-    result = Draft({}, {}, [])
+    keys = [_named(job, survey, key, "group_by")[0] for key in job.group_by]
+    features, conflicts = dict[str, Feature](), []
     for name in dict.fromkeys([*(key for key in keys if key not in names), *names]):
         if (feature := survey.feature(name)) is None:
-            result.conflicts.append(survey.conflict(name))
+            conflicts.append(survey.conflict(name))
         elif name in keys:
-            result.features[name] = _scalar(feature, name, "group_by").but(nullable=())
+            features[name] = _scalar(feature, name, "group_by").but(nullable=())
         else:
             spec = declared.features.get(name, {})
             narrow = _narrowed(name, feature, spec, known.get(name)) if options.float32 else None
-            result.features[name] = narrow or feature
-    refuse_overridden(run, survey, result.features)
+            features[name] = narrow or feature
+    refuse_overridden(job, survey, features, known)
     if not names:
         raise UsageError("no feature is left to store. Check --columns and the schema's `drop`.")
-    result.helpers = _helpers(run, survey, result)
-    return result
+    helpers = _helpers(job, survey, features)
+    return dataclasses.replace(plan, schema=Schema(features), helpers=helpers, conflicts=conflicts)
 
 
 def _refuse_other_spellings(survey: Survey, names: list[str]) -> None:
@@ -112,9 +88,9 @@ def _refuse_other_spellings(survey: Survey, names: list[str]) -> None:
             )
 
 
-def _named(run: Run, survey: Survey, name: str, option: str) -> list[str]:
+def _named(job: Job, survey: Survey, name: str, option: str) -> list[str]:
     """The features that an option means by a feature's name or its column's."""
-    found = [n for n in survey.variants if name in (n, run.declared.column_of(n))]
+    found = [n for n in survey.variants if name in (n, job.declared.column_of(n))]
     if not found:
         raise UsageError(
             f"{flag(option)}: there is no column {name!r}. {suggest(name, survey.variants)}"
@@ -150,13 +126,13 @@ def _narrowed(name: str, feature: Feature, spec: Spec, published: Feature | None
     return feature.but(dtype=dtype, encoding=encoding)
 
 
-def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
-    options = run.options
+def _helpers(job: Job, survey: Survey, features: dict[str, Feature]) -> dict[str, Feature]:
+    options = job.options
 
     def helper(given: str, option: str) -> Tensor:
-        name = _named(run, survey, given, option)[0]
+        name = _named(job, survey, given, option)[0]
         if (feature := survey.feature(name)) is None:
-            Draft({}, {}, [survey.conflict(name)]).refuse_conflicts()
+            refuse_conflicts([survey.conflict(name)])
         assert feature is not None
         # A label goes by its name, since its id depends on the other names.
         dtype = getattr(_scalar(feature, name, option), "dtype", "string")
@@ -173,12 +149,12 @@ def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
             {"from": found.source, "nullable": True, "default": found.default}
         )
 
-    if options.order_by and not run.group_by:
+    if options.order_by and not job.group_by:
         raise UsageError("--order-by orders the steps of a group, so it needs --group-by.")
     helpers: dict[str, Feature] = {ORDER + n: helper(n, "order_by") for n in options.order_by}
     if options.stratify:
-        labels = [name for name, one in chosen.features.items() if isinstance(one, Label)]
-        labels = labels or [name for name in chosen.features if name.lower() == "label"]
+        labels = [name for name, one in features.items() if isinstance(one, Label)]
+        labels = labels or [name for name in features if name.lower() == "label"]
         if len(labels) != 1:
             raise UsageError(
                 f"--stratify needs exactly one label, and there are {some(labels) or 'none'}.\n"
@@ -186,7 +162,7 @@ def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
             )
         helpers[STRATUM] = by_name(labels[0], "stratify")
     elif options.split:
-        keys = options.split_by or run.group_by
+        keys = options.split_by or job.group_by
         helpers |= {SPLIT_KEY + name: helper(name, "split_by") for name in keys}
     elif options.split_by:
         helpers[SPLIT] = by_name(options.split_by[0], "split_by")
@@ -194,19 +170,25 @@ def _helpers(run: Run, survey: Survey, chosen: Draft) -> dict[str, Feature]:
         is_compared = name.startswith(ORDER) or not options.shares
         if is_compared and isinstance(one, Tensor) and one.dtype == "string":
             helpers[FORMS + name] = Label(source=one.source)
+            if getattr(getattr(survey.types.get(one.source or ""), "type", None), "ordered", False):
+                raise SchemaError(
+                    f"{one.source} is an ordered category, which would be compared as text; "
+                    "nothing was published.\nUse a column of its codes (`.cat.codes`), or "
+                    "declare `dtype: binary` to compare the text as it is."
+                )
     return helpers
 
 
-def settle_order(run: Run, chosen: Draft) -> None:
+def _settle_order(job: Job, features: dict[str, Feature], helpers: dict[str, Feature]) -> None:
     """Text may order the rows, or be cut into ranges, only where it sorts as it is meant."""
-    rules = (str(rule).partition("..")[::2] for rule in (run.options.split or {}).values())
+    rules = (str(rule).partition("..")[::2] for rule in (job.options.split or {}).values())
     bounds = [end.strip() for ends in rules for end in ends if end.strip()]
-    for key in [name for name in chosen.helpers if name.startswith(FORMS)]:
-        forms, name = chosen.helpers.pop(key), key.removeprefix(FORMS)
+    for key in [name for name in helpers if name.startswith(FORMS)]:
+        forms, name = helpers.pop(key), key.removeprefix(FORMS)
         texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
         column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
         # A label has no dtype in which to declare that its names are numbers.
-        counts = isinstance(chosen.features.get(column), Label) and all(map(str.isdecimal, texts))
+        counts = isinstance(features.get(column), Label) and all(map(str.isdecimal, texts))
         try:
             dtype = "int64" if counts else text_order.dtype_for(texts, [] if orders else bounds)
         except ValueError as error:
@@ -216,29 +198,53 @@ def settle_order(run: Run, chosen: Draft) -> None:
                 f"{remedy.replace('NAME', column)}. Nothing was published. "
                 "`dtype: binary` compares the text as it is."
             ) from None
-        chosen.helpers[name] = chosen.helpers[name].but(dtype=dtype)
+        helpers[name] = helpers[name].but(dtype=dtype)
 
 
-def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None) -> Schema:
-    settle_order(run, chosen)
-    specs, known = run.declared.features, published.features if published else {}
+def with_schema(job: Job, draft: Plan, discovered: dict[str, Feature]) -> Plan:
+    """The draft with its final schema, and the rule that gives each row its split."""
+    features, helpers = (
+        {name: discovered.get(name, one) for name, one in drafted.items()}
+        for drafted in (draft.schema.features, draft.helpers)
+    )
+    _settle_order(job, features, helpers)
+    schema, notes = _schema(job, draft, features), list[str]()
+    if not draft.base.is_added_to:
+        old = draft.base.manifest.dataset_schema.features if draft.base.manifest else {}
+        features, notes = label_ids.with_old_ids(schema.features, old, job.declared.features)
+        schema = dataclasses.replace(schema, features=features)
+    splits, rule = _splits(job, helpers, draft.survey)
+    return dataclasses.replace(
+        draft,
+        schema=schema,
+        helpers={name: Feature.from_spec(one.to_spec()) for name, one in helpers.items()},
+        notes=[*draft.notes, *notes, *image_features.notes_on(schema.features, job)],
+        splits=tuple(splits),
+        split_rule=rule,
+    )
+
+
+def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
+    survey, published = draft.survey, draft.base.schema_to_keep
+    specs, known = job.declared.features, published.features if published else {}
     features = {
         name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
-        for name, feature in image_features.as_declared(run, chosen.features).items()
+        for name, feature in image_features.as_declared(job, features).items()
     }
-    features = for_detection(features) if chosen.has_boxes else features
-    features = label_ids.spelt_as_published(features, known, specs) if known else features
-    label_ids.refuse_two_spellings(features, known, specs)
+    features = (
+        for_detection(features) if isinstance(job.source(draft.format), Detection) else features
+    )
+    features = label_ids.settled(features, known, specs, survey)
     # A column that the new files lack is its default throughout.
     features |= {
         name: one
         for name, one in known.items()
         if name not in survey.variants and one.fills(0) and not specs.get(name, {}).get("drop")
     }
-    keys = tuple(_named(run, survey, key, "group_by")[0] for key in run.group_by)
+    keys = tuple(_named(job, survey, key, "group_by")[0] for key in job.group_by)
     features |= {key: features[key].but(nullable=()) for key in keys if key in features}
-    sequence = run.options.sequence or keys or (run.declared.record or survey.record) == "sequence"
-    structure = run.declared.structure
+    sequence = job.options.sequence or keys or (job.declared.record or survey.record) == "sequence"
+    structure = job.declared.structure
     if structure is None and _is_kept(survey.structure, features):
         structure = survey.structure
     schema = Schema(features, "sequence" if sequence else "example", structure, keys)
@@ -249,9 +255,9 @@ def schema_of(run: Run, chosen: Draft, survey: Survey, published: Schema | None)
                 "Use the schema that it was made with, or convert everything anew with --overwrite."
             )
         asked, schema = schema, drift.evolve(published, schema)
-        refuse_outvoted(run, published, asked, schema)
+        refuse_outvoted(job, published, asked, schema)
     schema = dataclasses.replace(schema, features=image_features.completed(schema.features))
-    if not chosen.conflicts:
+    if not draft.conflicts:
         parser_layout(schema)
     return Schema.from_spec(schema.to_spec())
 
@@ -284,11 +290,10 @@ def _as_declared(feature: Feature, spec: dict[str, object]) -> Feature:
     return feature
 
 
-def recipe_of(
-    run: Run, format: str, schema: Schema, chosen: Draft, survey: Survey, shuffle: bool
-) -> Recipe:
-    options = run.options
-    splits, rule = ["train"], "one"
+def _splits(job: Job, helpers: dict[str, Feature], survey: Survey) -> tuple[list[str], SplitRule]:
+    options = job.options
+    rule: SplitRule = "one"
+    splits = ["train"]
     if options.split:
         if len(survey.splits) > 1:
             raise UsageError(
@@ -298,7 +303,7 @@ def recipe_of(
             )
         splits = list(options.split)
         rule = "strata" if options.stratify else "ratio" if options.shares else "range"
-    elif isinstance(named := chosen.helpers.get(SPLIT), Label):
+    elif isinstance(named := helpers.get(SPLIT), Label):
         splits, rule = (
             list(dict.fromkeys(filter(None, map(split_name, named.names or ())))),
             "column",
@@ -312,16 +317,7 @@ def recipe_of(
             )
     elif survey.splits:
         splits, rule = list(survey.splits), "source"
-    return Recipe.model_validate(
-        {
-            "format": format,
-            "schema_spec": schema.to_spec(),
-            "helper_specs": {name: one.to_spec() for name, one in chosen.helpers.items()},
-            "splits": splits,
-            "split_rule": rule,
-            "shuffle": shuffle,
-        }
-    )
+    return splits, rule
 
 
 def split_name(value: str) -> str | None:

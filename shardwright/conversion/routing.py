@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.conversion.options import Options
-from shardwright.conversion.recipe import SPLIT, SPLIT_KEY, Recipe
+from shardwright.conversion.plan import SPLIT, SPLIT_KEY, Plan
 from shardwright.conversion.resolve_schema import split_name
 from shardwright.errors import UsageError
 from shardwright.records import keys, splitting
@@ -18,31 +18,31 @@ from shardwright.sources.base import Batch
 
 
 class Router:
-    def __init__(self, recipe: Recipe, options: Options, dealt_as: dict[str, str]) -> None:
-        self._recipe, self._options, self._dealt_as = recipe, options, dealt_as
-        self._by = recipe.helpers_for(SPLIT_KEY)
-        self._codes = {name: code for code, name in enumerate(recipe.splits)}
-        self._ranges = self._read_ranges() if recipe.split_rule == "range" else []
+    def __init__(self, plan: Plan, options: Options, dealt_as: dict[str, str]) -> None:
+        self._plan, self._options, self._dealt_as = plan, options, dealt_as
+        self._by = plan.helpers_for(SPLIT_KEY)
+        self._codes = {name: code for code, name in enumerate(plan.splits)}
+        self._ranges = self._read_ranges() if plan.split_rule == "range" else []
 
     def route(self, checked: pa.RecordBatch, batch: Batch) -> tuple[pa.RecordBatch, list[Problem]]:
-        """The rows in the recipe's `row_schema`, and those that belong to no split."""
+        """The rows in the plan's `row_schema`, and those that belong to no split."""
         splits = self._splits(checked, batch)
         columns = dict(zip(checked.schema.names, checked.columns, strict=True))
         columns[SPLIT] = arrays.from_numbers(splits.astype(np.int8))
-        if self._recipe.reorders:
-            seed, group_by = self._options.seed, self._recipe.dataset_schema.group_by
+        if self._plan.reorders:
+            seed, group_by = self._options.seed, self._plan.schema.group_by
             columns[KEY] = arrays.from_numbers(
                 keys.value_keys((checked[name] for name in group_by), len(checked), seed, "group")
                 if group_by
                 else keys.position_keys(batch.origins, seed, "shuffle")
             )
-        schema = self._recipe.row_schema
+        schema = self._plan.row_schema
         rows = pa.record_batch([columns[name] for name in schema.names], schema=schema)
         lost = np.flatnonzero(splits == NO_SPLIT).tolist()
         return rows, [self._problem(checked, row) for row in lost]
 
     def _splits(self, checked: pa.RecordBatch, batch: Batch) -> Array:
-        rule, seed = self._recipe.split_rule, self._options.seed
+        rule, seed = self._plan.split_rule, self._options.seed
         if rule == "source":
             return np.array([self._codes[name] for name in batch.splits or ()])
         if rule == "column":
@@ -55,8 +55,8 @@ class Router:
             return splitting.by_range(checked[self._by[0]], self._ranges)
         if rule == "ratio" and self._by:
             columns = [checked[name] for name in self._by]
-            sources = (self._recipe.helpers[name].source or "" for name in self._by)
-            types = [self._recipe.key_types.get(source) for source in sources]
+            sources = (self._plan.helpers[name].source or "" for name in self._by)
+            types = [self._plan.key_types.get(source) for source in sources]
             found = keys.value_keys(columns, len(checked), seed, "split", types)
             return splitting.by_ratio(found, self._options.shares)
         if rule == "ratio":
@@ -68,7 +68,7 @@ class Router:
         return np.zeros(len(checked), np.int8)
 
     def _split_names(self) -> tuple[str, ...]:
-        named = self._recipe.helpers[SPLIT]
+        named = self._plan.helpers[SPLIT]
         assert isinstance(named, Label)
         return named.names or ()
 
@@ -84,7 +84,7 @@ class Router:
         return Problem(row, name, f"{value!r} cannot name a split; use letters, digits and _")
 
     def _read_ranges(self) -> list[tuple[pa.Array | None, pa.Array | None]]:
-        feature = self._recipe.helpers[self._by[0]]
+        feature = self._plan.helpers[self._by[0]]
         assert isinstance(feature, Tensor)
 
         def bound(text: str) -> pa.Array | None:

@@ -7,8 +7,7 @@ import weakref
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion.job import Run
-from shardwright.conversion.job_files import is_paths
+from shardwright.conversion.job import Job
 from shardwright.errors import SourceError, UsageError, count, show_bytes, suggest
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
@@ -24,54 +23,54 @@ _MOST_IN_A_BUCKET = 256 << 30
 """A bucket never fills, but a source without an end must still be stopped."""
 
 
-def with_spooled(run: Run, source: Any, in_process: bool = False) -> Run:
+def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
     """The run, with data in memory replaced by the index of its spool.
 
     Arrays that workers `in_process` can reach are not written, and stay held while the run lives.
     """
-    if is_paths(source):
-        if run.options.batched:
+    if job.sources:
+        if job.options.batched:
             raise UsageError("`batched` is for generators in Python; these sources are files.")
-        return run
-    run, options = reading_spool(run), run.options
+        return job
+    job, options = reading_spool(job), job.options
     held: spool.Held = []
     endless = options.limit is None and feeding.may_be_endless(source)
-    run.watcher.begin("Reading from Python")
-    with spooler_for(run) as spooler:
+    job.watcher.begin("Reading from Python")
+    with spooler_for(job) as spooler:
         hold_in = held if in_process else None
         for _ in feeding.feed(spooler, source, options.batched, options.limit, hold_in):
             if endless:
-                _refuse_to_fill(run, spooler)
+                _refuse_to_fill(job, spooler)
         spooled = spooler.finish()
-    write_index(run, spooled)
+    write_index(job, spooled)
     assert spooler.nesting is not None
-    run = dataclasses.replace(run, declared=_with_nesting(run, spooler.nesting, spooled))
-    spool.held[run.sources[0]] = held
+    job = dataclasses.replace(job, declared=_with_nesting(job, spooler.nesting, spooled))
+    spool.held[job.sources[0]] = held
     # Every copy of the run in this process shares its `declared`.
-    weakref.finalize(run.declared, spool.held.pop, run.sources[0])
-    return run
+    weakref.finalize(job.declared, spool.held.pop, job.sources[0])
+    return job
 
 
-def reading_spool(run: Run) -> Run:
+def reading_spool(job: Job) -> Job:
     """The run whose source is the spool that is about to be written."""
-    if run.options.incremental:
+    if job.options.incremental:
         raise UsageError(
             "`incremental` tells new data from old by its files, and data from Python has none.\n"
             "Save each portion as a Parquet or .npz file and convert those, or use `overwrite`."
         )
-    if run.options.format not in (None, Spooled.name):
+    if job.options.format not in (None, Spooled.name):
         raise UsageError("`format` names a kind of file; leave it out for data from Python.")
-    options = run.options.model_copy(update={"format": Spooled.name})
-    return dataclasses.replace(run, sources=(storage.join(run.scratch, "python"),), options=options)
+    options = job.options.model_copy(update={"format": Spooled.name})
+    return dataclasses.replace(job, sources=(storage.join(job.scratch, "python"),), options=options)
 
 
-def spooler_for(run: Run, whole: bool = True) -> Spooler:
-    return Spooler(run.scratch, run.declared, functools.partial(_is_used, run), whole)
+def spooler_for(job: Job, whole: bool = True) -> Spooler:
+    return Spooler(job.scratch, job.declared, functools.partial(_is_used, job), whole)
 
 
-def write_index(run: Run, spooled: spool.Spool) -> None:
-    for name in run.options.columns or () if spooled.columns else ():
-        if run.declared.column_of(name) not in spooled.columns:
+def write_index(job: Job, spooled: spool.Spool) -> None:
+    for name in job.options.columns or () if spooled.columns else ():
+        if job.declared.column_of(name) not in spooled.columns:
             hint = suggest(name, spooled.columns)
             raise UsageError(f"columns: there is no column {name!r}. {hint}")
     if not spooled.tally.rows:
@@ -79,23 +78,23 @@ def write_index(run: Run, spooled: spool.Spool) -> None:
             "the source has no records; nothing was published.\n"
             "If it is a generator, check that nothing has used it up."
         )
-    spooled.write_index(run.sources[0])
+    spooled.write_index(job.sources[0])
 
 
-def _is_used(run: Run, column: str) -> bool:
-    options, declared = run.options, run.declared
-    names = (*(options.columns or ()), *run.group_by, *options.order_by, *options.split_by)
+def _is_used(job: Job, column: str) -> bool:
+    options, declared = job.options, job.declared
+    names = (*(options.columns or ()), *job.group_by, *options.order_by, *options.split_by)
     if column in (*names, *map(declared.column_of, names)):
         return True
     specs = declared.specs_for(column).values()
     return not options.columns and not all(spec.get("drop") for spec in specs)
 
 
-def _refuse_to_fill(run: Run, spooler: Spooler) -> None:
-    if storage.is_remote(run.output):
+def _refuse_to_fill(job: Job, spooler: Spooler) -> None:
+    if storage.is_remote(job.output):
         room = _MOST_IN_A_BUCKET
     else:
-        room = shutil.disk_usage(run.output).free // _ROOM_FACTOR
+        room = shutil.disk_usage(job.output).free // _ROOM_FACTOR
     if spooler.nbytes > room:
         raise SourceError(
             f"the source has yielded {count(spooler.rows, 'record')} ({show_bytes(spooler.nbytes)})"
@@ -105,22 +104,22 @@ def _refuse_to_fill(run: Run, spooler: Spooler) -> None:
         )
 
 
-def _with_nesting(run: Run, nesting: Nesting, spooled: spool.Spool) -> Declared:
+def _with_nesting(job: Job, nesting: Nesting, spooled: spool.Spool) -> Declared:
     """The user's schema, and where that is silent, what the records' own nesting says."""
-    declared = run.declared
+    declared = job.declared
     specs = {name: dict(spec) for name, spec in declared.features.items()}
     features = {
         name: (column, feature)
         for column, feature in spooled.tally.features.items()
         for name, spec in declared.specs_for(column).items()
         if isinstance(feature, Feature) and not spec.get("drop")
-        if not run.options.columns or {name, column} & {*run.options.columns, *run.group_by}
+        if not job.options.columns or {name, column} & {*job.options.columns, *job.group_by}
     }
-    has_steps = bool(nesting.step_names) and not run.group_by and declared.record is None
+    has_steps = bool(nesting.step_names) and not job.group_by and declared.record is None
     for name, (column, feature) in features.items():
         if column in nesting.step_names:
             specs[name] = {"shape": [None, *feature.shape[1:]]} | specs.get(name, {})
-        elif has_steps and not run.options.sequence:
+        elif has_steps and not job.options.sequence:
             specs[name] = {"place": "context"} | specs.get(name, {})
     structure = declared.structure
     if structure is None:

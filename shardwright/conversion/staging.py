@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardwright import storage
-from shardwright.conversion.job import RUN_PREFIX, STAGING, Run
+from shardwright.conversion.job import RUN_PREFIX, STAGING, Job
 from shardwright.dataset.manifest import (
     MANIFEST,
     SPAN_NAME,
@@ -29,33 +29,33 @@ _SILENCE_NS = 24 * 3600 * 10**9
 """A run that holds no lock counts as dead when it has written nothing for this long."""
 
 
-def read_base(run: Run) -> bytes | None:
+def read_base(job: Job) -> bytes | None:
     """The manifest that this run builds on or replaces, if there is one and it may."""
-    if not is_dataset(run.output):
-        if storage.stat(run.output):
-            raise OutputError(f"the output {run.output} is a file. Choose a folder.")
+    if not is_dataset(job.output):
+        if storage.stat(job.output):
+            raise OutputError(f"the output {job.output} is a file. Choose a folder.")
         return None
-    base = storage.read_bytes(storage.join(run.output, MANIFEST))
-    spans = parse_manifest(base, run.output).spans
-    if not (run.options.overwrite or run.options.incremental):
+    base = storage.read_bytes(storage.join(job.output, MANIFEST))
+    spans = parse_manifest(base, job.output).spans
+    if not (job.options.overwrite or job.options.incremental):
         records = sum(split.records for span in spans for split in span.splits.values())
         raise OutputError(
-            f"{run.output} already holds a data set.\n"
+            f"{job.output} already holds a data set.\n"
             f"Replace it with --overwrite, which deletes its {count(records, 'record')}, add to "
             "it with --incremental, or choose another output."
         )
     return base
 
 
-def span_name(run: Run, base: Manifest | None) -> str:
+def span_name(job: Job, base: Manifest | None) -> str:
     """Numbers are never reused, so a number always means the same records."""
-    return f"span-{(base.last_span if base else 0) + 1:05d}-{run.id}"
+    return f"span-{(base.last_span if base else 0) + 1:05d}-{job.id}"
 
 
-def building_folder(run: Run, base: Manifest | None) -> str:
+def building_folder(job: Job, base: Manifest | None) -> str:
     """Out of sight where a folder can be renamed. In an object store that would be a copy."""
-    remote = storage.is_remote(run.output)
-    return storage.join(run.output if remote else run.staging, span_name(run, base))
+    remote = storage.is_remote(job.output)
+    return storage.join(job.output if remote else job.staging, span_name(job, base))
 
 
 def place_span(folder: str, final: str) -> None:
@@ -74,62 +74,62 @@ def place_span(folder: str, final: str) -> None:
 
 
 @contextlib.contextmanager
-def claimed(run: Run) -> Iterator[None]:
+def claimed(job: Job) -> Iterator[None]:
     """Marks the run as live while the block lasts, by a lock that dies with the process."""
     with contextlib.ExitStack() as held:
-        held.callback(_tidy, run)
-        while not storage.is_remote(run.output) and not os.path.isdir(run.staging):
-            os.makedirs(run.output, exist_ok=True)
-            Path(run.output, STAGING).mkdir(exist_ok=True)
+        held.callback(_tidy, job)
+        while not storage.is_remote(job.output) and not os.path.isdir(job.staging):
+            os.makedirs(job.output, exist_ok=True)
+            Path(job.output, STAGING).mkdir(exist_ok=True)
             try:
-                held.enter_context(storage.locked(run.staging))
+                held.enter_context(storage.locked(job.staging))
             except FileNotFoundError:
                 # A run that ended has just removed the empty staging folder.
                 continue
-            os.mkdir(run.staging)
+            os.mkdir(job.staging)
         yield
 
 
 @contextlib.contextmanager
-def turn(run: Run) -> Iterator[None]:
+def turn(job: Job) -> Iterator[None]:
     """On a disk, attempts take turns, since one renames the folder that the other writes in."""
     with contextlib.ExitStack() as held:
-        if not storage.is_remote(run.output):
-            held.callback(_tidy, run)
+        if not storage.is_remote(job.output):
+            held.callback(_tidy, job)
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                held.enter_context(storage.locked(run.staging + _TURN))
+                held.enter_context(storage.locked(job.staging + _TURN))
         yield
 
 
-def abandon(run: Run, keep_work: bool = True) -> None:
+def abandon(job: Job, keep_work: bool = True) -> None:
     """After a failure: leaves no shards for a glob to find, but finished tasks for a rerun."""
-    _remove_unpublished(run.output, {run.id})
-    worth_keeping = {"receipts", "rejected.jsonl"} & set(storage.children(run.staging))
+    _remove_unpublished(job.output, {job.id})
+    worth_keeping = {"receipts", "rejected.jsonl"} & set(storage.children(job.staging))
     if keep_work and worth_keeping:
-        for name in storage.children(run.staging):
+        for name in storage.children(job.staging):
             if name == "scratch" or re.fullmatch(SPAN_NAME, name):
-                storage.remove_tree(storage.join(run.staging, name))
-        storage.write_bytes(storage.join(run.staging, ENDED), b"", durable=False)
+                storage.remove_tree(storage.join(job.staging, name))
+        storage.write_bytes(storage.join(job.staging, ENDED), b"", durable=False)
     else:
-        remove_staging(run)
+        remove_staging(job)
 
 
-def remove_staging(run: Run) -> None:
-    _remove_run_folder(run.staging)
-    _tidy(run)
+def remove_staging(job: Job) -> None:
+    _remove_run_folder(job.staging)
+    _tidy(job)
 
 
-def clear_dead_runs(run: Run, keep_work: bool = False) -> None:
+def clear_dead_runs(job: Job, keep_work: bool = False) -> None:
     """Removes the spans that dead runs never published, or retired but left, and their staging."""
-    root = storage.parent(run.staging)
+    root = storage.parent(job.staging)
     ids = {found[1] for name in storage.children(root) if (found := _RUN_ENTRY.fullmatch(name))}
-    folders = {one: storage.join(root, RUN_PREFIX + one) for one in ids - {run.id}}
+    folders = {one: storage.join(root, RUN_PREFIX + one) for one in ids - {job.id}}
     dead = {one for one, folder in folders.items() if _is_dead(folder)}
-    _remove_unpublished(run.output, dead)
+    _remove_unpublished(job.output, dead)
     for one in () if keep_work else dead:
         _remove_run_folder(folders[one])
-    for name in read_manifest(run.output).retired if is_dataset(run.output) else ():
-        remove_span(storage.join(run.output, name))
+    for name in read_manifest(job.output).retired if is_dataset(job.output) else ():
+        remove_span(storage.join(job.output, name))
 
 
 def remove_span(folder: str) -> None:
@@ -151,9 +151,9 @@ def remove_span(folder: str) -> None:
     storage.remove_if_empty(folder)
 
 
-def _tidy(run: Run) -> None:
+def _tidy(job: Job) -> None:
     with contextlib.suppress(OSError):
-        storage.remove_if_empty(storage.parent(run.staging))
+        storage.remove_if_empty(storage.parent(job.staging))
 
 
 def _remove_run_folder(folder: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.conversion import staging
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
 from shardwright.dataset.manifest import Manifest, is_dataset, read_manifest
 
 OPEN = "open"
@@ -19,55 +19,55 @@ FAILURE = "failure.json"
 _PUBLISHING = "publishing-"
 
 
-def marks(run: Run) -> list[str]:
-    return storage.children(_folder(run))
+def marks(job: Job) -> list[str]:
+    return storage.children(_folder(job))
 
 
-def read(run: Run, mark: str) -> bytes:
-    return storage.read_bytes(storage.join(_folder(run), mark))
+def read(job: Job, mark: str) -> bytes:
+    return storage.read_bytes(storage.join(_folder(job), mark))
 
 
-def write(run: Run, mark: str, data: bytes) -> None:
-    storage.write_bytes(storage.join(_folder(run), mark), data, durable=False)
+def write(job: Job, mark: str, data: bytes) -> None:
+    storage.write_bytes(storage.join(_folder(job), mark), data, durable=False)
 
 
-def published(run: Run) -> Manifest | None:
+def published(job: Job) -> Manifest | None:
     """The manifest, if this run wrote it or it holds this run's span."""
-    if not is_dataset(run.output):
+    if not is_dataset(job.output):
         return None
-    manifest = read_manifest(run.output)
-    ours = manifest.run_id == run.id or any(span.name.endswith(run.id) for span in manifest.spans)
+    manifest = read_manifest(job.output)
+    ours = manifest.run_id == job.id or any(span.name.endswith(job.id) for span in manifest.spans)
     return manifest if ours else None
 
 
 @contextlib.contextmanager
-def publishing(run: Run) -> Iterator[None]:
+def publishing(job: Job) -> Iterator[None]:
     """Keeps `close` from removing the span that the block may be about to publish.
 
     The block must check that the run is open. `close` does the two in the other order, so one of
     them always sees the other.
     """
-    if not storage.is_remote(run.output):
-        with staging.turn(run):
+    if not storage.is_remote(job.output):
+        with staging.turn(job):
             yield
         return
     mark = _PUBLISHING + uuid.uuid4().hex
-    write(run, mark, b"")
+    write(job, mark, b"")
     try:
         yield
     finally:
-        storage.remove(storage.join(_folder(run), mark))
+        storage.remove(storage.join(_folder(job), mark))
 
 
-def close(run: Run, succeeded: bool = False) -> None:
+def close(job: Job, succeeded: bool = False) -> None:
     """Ends the run, and removes what it has not published. A failed run keeps its finished work."""
-    with staging.turn(run):
-        storage.remove(storage.join(_folder(run), OPEN))
-        if any(mark.startswith(_PUBLISHING) for mark in marks(run)):
+    with staging.turn(job):
+        storage.remove(storage.join(_folder(job), OPEN))
+        if any(mark.startswith(_PUBLISHING) for mark in marks(job)):
             # That attempt closes the run again when it is done.
             return
-        staging.abandon(run, keep_work=not (succeeded or published(run)))
+        staging.abandon(job, keep_work=not (succeeded or published(job)))
 
 
-def _folder(run: Run) -> str:
-    return storage.join(run.scratch, "status")
+def _folder(job: Job) -> str:
+    return storage.join(job.scratch, "status")

@@ -5,34 +5,32 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
+from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
-from shardwright.conversion.state import State
+from shardwright.conversion.totals import Totals
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import count, some
 from shardwright.schemas.dtypes import DType
 from shardwright.schemas.features import Image, Label
 from shardwright.schemas.features.base import show_shape
 from shardwright.schemas.layout import Leaf, leaves
-from shardwright.schemas.schema import Schema
 from shardwright.sources.batches import column_of
 
 _MOST_LISTED = 1000
 
 
-def result_of(run: Run, state: State, base: Manifest | None, manifest: Manifest) -> Result:
-    span = next((span for span in manifest.spans if span.name.endswith(run.id)), None)
+def result_of(job: Job, manifest: Manifest) -> Result:
+    """As far as the manifest tells it."""
+    span = next((span for span in manifest.spans if span.name.endswith(job.id)), None)
     splits = span.splits if span else {}
     values = [leaf for leaf in leaves(manifest.dataset_schema) if not leaf.is_mask]
-    notes = list(state.notes)
-    if span:
-        notes += [*_left_out(run, state, manifest.dataset_schema), *_loading_notes(values)]
     return Result(
-        output=run.output,
+        output=job.output,
         span=span.name if span else None,
-        read=state.read,
-        written=state.read - state.rejected,
-        rejected=state.rejected,
+        read=span.read if span else 0,
+        written=span.written if span else 0,
+        rejected=span.rejected if span else 0,
         records=sum(split.records for split in splits.values()),
         shards=sum(split.shards for split in splits.values()),
         bytes=sum(split.bytes for split in splits.values()),
@@ -44,12 +42,22 @@ def result_of(run: Run, state: State, base: Manifest | None, manifest: Manifest)
             if (names := getattr(leaf.feature, "names", None))
         },
         verified=bool(span and span.verified),
-        repairs=dict(state.repairs),
-        replaced=[old.name for old in base.spans if old not in manifest.spans] if base else [],
-        missing=state.missing[:_MOST_LISTED],
-        reused_tasks=state.reused_tasks,
-        notes=notes,
-        load=_load_line(run, manifest),
+        notes=list(_loading_notes(values)) if span else [],
+        load=_load_line(job, manifest),
+    )
+
+
+def full_result(job: Job, totals: Totals, manifest: Manifest, notes: list[str]) -> Result:
+    plan, result = totals.plan, result_of(job, manifest)
+    before = plan.base.manifest.spans if plan.base.manifest else []
+    return result.model_copy(
+        update={
+            "repairs": dict(totals.repairs),
+            "replaced": [old.name for old in before if old not in manifest.spans],
+            "missing": list(plan.base.missing[:_MOST_LISTED]),
+            "reused_tasks": totals.counts["reused"],
+            "notes": [*notes, *(_left_out(job, plan) if result.span else ()), *result.notes],
+        }
     )
 
 
@@ -62,13 +70,13 @@ def _in_words(leaf: Leaf) -> str:
     return " ".join(filter(None, words)) + " with nulls" * bool(feature.nullable)
 
 
-def _left_out(run: Run, state: State, schema: Schema) -> Iterator[str]:
-    used = {column_of(name, feature) for name, feature in schema.features.items()}
-    if unused := [column for column in state.survey.columns if column not in used]:
+def _left_out(job: Job, plan: Plan) -> Iterator[str]:
+    used = {column_of(name, feature) for name, feature in plan.schema.features.items()}
+    if unused := [column for column in plan.survey.columns if column not in used]:
         yield f"Left out {count(len(unused), 'column')}: {some(unused, 12)}."
-    if run.options.limit and state.read == run.options.limit:
-        past = state.survey.rows - state.read
-        yield f"Left out {count(past, 'row') if past else 'any rows'} past --limit {state.read}."
+    if job.options.limit and plan.rows == job.options.limit:
+        past = plan.survey.rows - plan.rows
+        yield f"Left out {count(past, 'row') if past else 'any rows'} past --limit {plan.rows}."
 
 
 def _loading_notes(values: list[Leaf]) -> Iterator[str]:
@@ -88,10 +96,10 @@ def _decimal_form(dtype: DType) -> str:
     return f"an int64 that counts units of {Decimal(1).scaleb(-dtype.arrow.scale):f}"
 
 
-def _load_line(run: Run, manifest: Manifest) -> str:
+def _load_line(job: Job, manifest: Manifest) -> str:
     split = "train" if "train" in manifest.splits else manifest.splits[0]
     schema = manifest.dataset_schema
     kinds = [type(schema.features.get(name)) for name in ("image", "label")]
     for_keras = kinds == [Image, Label] and schema.structure is None
     structure = ', structure=("image", "label")' if for_keras else ""
-    return f"ds = shardwright.load({run.output!r}, split={split!r}{structure})"
+    return f"ds = shardwright.load({job.output!r}, split={split!r}{structure})"

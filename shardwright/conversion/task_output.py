@@ -11,9 +11,9 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
+from shardwright.conversion.plan import SPLIT, Plan
 from shardwright.conversion.receipts import Receipt
-from shardwright.conversion.recipe import SPLIT, Recipe
 from shardwright.records.encoder import Encoder
 from shardwright.records.parts import PartFormat, PartWriter, marks_of
 from shardwright.records.spills import Scatterer
@@ -30,8 +30,8 @@ class Destination(NamedTuple):
     expected_bytes: int = 0
 
 
-def part_format(run: Run, expected_bytes: int = 0) -> PartFormat:
-    options = run.options
+def part_format(job: Job, expected_bytes: int = 0) -> PartFormat:
+    options = job.options
     if options.shards:
         # Cut at any record later, and compressed then.
         return PartFormat(1 << 62, sizes=options.index, hashes=True)
@@ -41,28 +41,28 @@ def part_format(run: Run, expected_bytes: int = 0) -> PartFormat:
     return PartFormat(most, options.compression, options.index)
 
 
-def format_inputs(run: Run, recipe: Recipe, destination: Destination) -> list[Any]:
+def format_inputs(job: Job, plan: Plan, destination: Destination) -> list[Any]:
     """What decides a task's bytes, besides its rows."""
-    options = run.options
-    written = None if destination.ways else repr(part_format(run, destination.expected_bytes))
-    return [recipe.model_dump(), options.meaning(), options.seed, destination.ways, written]
+    options = job.options
+    written = None if destination.ways else repr(part_format(job, destination.expected_bytes))
+    return [plan.fingerprint, options.meaning(), options.seed, destination.ways, written]
 
 
 class TaskOutput(contextlib.ExitStack):
-    """Takes rows in the recipe's `row_schema`, or records that have been grouped."""
+    """Takes rows in the plan's `row_schema`, or records that have been grouped."""
 
-    def __init__(self, run: Run, recipe: Recipe, destination: Destination) -> None:
+    def __init__(self, job: Job, plan: Plan, destination: Destination) -> None:
         super().__init__()
-        self._run, self._recipe = run, recipe
-        self._form = part_format(run, destination.expected_bytes)
+        self._job, self._plan = job, plan
+        self._form = part_format(job, destination.expected_bytes)
         self._attachments: dict[str, tuple[str, storage.Sink]] = {}
         self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._spill = self._writer = None
         if destination.ways:
-            self._spill = self.enter_context(Scatterer(run.parts, destination.ways))
+            self._spill = self.enter_context(Scatterer(job.parts, destination.ways))
         else:
-            encoder = Encoder(recipe.dataset_schema)
-            self._writer = self.enter_context(PartWriter(encoder, run.parts, self._form))
+            encoder = Encoder(plan.schema)
+            self._writer = self.enter_context(PartWriter(encoder, job.parts, self._form))
             self._gatherer = Gatherer(encoder.leaves)
 
     def add(self, rows: pa.RecordBatch) -> None:
@@ -75,7 +75,7 @@ class TaskOutput(contextlib.ExitStack):
         present = np.flatnonzero(np.bincount(splits))
         for split in present.tolist():
             chosen = rows.filter(arrays.from_numbers(splits == split)) if len(present) > 1 else rows
-            self._write(chosen, self._recipe.splits[split])
+            self._write(chosen, self._plan.splits[split])
 
     def add_many(self, rows: pa.RecordBatch) -> None:
         """Adds a whole bucket, in batches that stay in the processor's cache."""
@@ -92,7 +92,7 @@ class TaskOutput(contextlib.ExitStack):
         """Appends to the task's file of this kind, which later steps find through its receipt."""
         if kind not in self._attachments:
             name = f"{uuid.uuid4().hex}.{kind}"
-            sink = self.enter_context(storage.create(storage.join(self._run.parts, name)))
+            sink = self.enter_context(storage.create(storage.join(self._job.parts, name)))
             self._attachments[kind] = name, sink
         name, sink = self._attachments[kind]
         sink.write(data)
@@ -113,7 +113,7 @@ class TaskOutput(contextlib.ExitStack):
         names = {*attachments.values(), *(block.file for block in blocks)}
         if self._form.sizes or self._form.hashes:
             names |= {marks_of(part.file) for part in parts}
-        found = {name: storage.stat(storage.join(self._run.parts, name)) for name in names}
+        found = {name: storage.stat(storage.join(self._job.parts, name)) for name in names}
         files = {name: file.size if file else -1 for name, file in found.items()}
         files |= {part.file: part.bytes for part in parts}
         checksums = {name: hashed.hexdigest() for name, hashed in self._hashes.items()}

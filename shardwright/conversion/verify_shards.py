@@ -1,118 +1,66 @@
 """Joining parts into shards, and proving each with TensorFlow."""
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.conversion import staging
-from shardwright.conversion.increments import changes, moved_records
-from shardwright.conversion.job import Run
-from shardwright.conversion.recipe import Recipe, read_recipe
-from shardwright.conversion.state import State
+from shardwright.conversion.job import Job
 from shardwright.conversion.task_output import part_format
+from shardwright.conversion.totals import Totals
 from shardwright.dataset import proving
-from shardwright.dataset.manifest import Shard, shard_name
-from shardwright.errors import SchemaError, count, some
+from shardwright.dataset.manifest import Shard, shard_name, shards_a_page
 from shardwright.records import shards
-from shardwright.records.parts import Part
 from shardwright.records.shards import Cut, Joiner
-from shardwright.schemas.layout import leaves
 
 
-class Item(NamedTuple):
-    recipe: str
-    cuts: list[Cut]
+class Packing(NamedTuple):
+    """The runs of records that make one shard."""
+
+    name: str
     split: str
-    path: str
+    cuts: list[Cut]
 
 
-class Finished(NamedTuple):
+class Proved(NamedTuple):
     shard: Shard
     problem: str | None
 
 
-def items(run: Run, state: State) -> list[Item]:
-    if state.recipe is None:
-        return []
-    recipe, options = read_recipe(state.recipe), run.options
-    by_split = {
-        name: [part for part in state.parts if part.split == name] for name in recipe.splits
-    }
-    _refuse_empty_splits(run, state, recipe, by_split)
-    if state.kept_spans and run.group_by:
-        with changes.telling_loss(state.overwrite_loss):
-            changes.refuse_regrouping(run, state)
-    if state.dealing.rewritten and (manifest := state.manifest):
-        old = {
-            split: manifest.shard_paths(run.output, split, state.dealing.replaced)
-            for split in manifest.splits
-        }
-        new = {
-            split: [storage.join(run.parts, part.file) for part in parts]
-            for split, parts in by_split.items()
-        }
-        with changes.telling_loss(state.overwrite_loss):
-            moved_records.refuse_moves(state.dealing, old, new)
-    folder, planned = staging.building_folder(run, state.manifest), []
-    for split, parts in by_split.items():
-        if options.shards and parts:
-            planned_cuts = shards.by_count(parts, options.shards)
+def pack_shards(job: Job, totals: Totals, position: int) -> Iterator[tuple[int, int, Packing]]:
+    """The shards that begin in one page, each by its place in the span."""
+    options, pages, before = job.options, totals.pages, 0
+    a_page = shards_a_page(len(totals.plan.leaves))
+    for split in totals.plan.splits:
+        whole, earlier = totals.packed(split), [page.packed[split] for page in pages[:position]]
+        if options.shards and whole.records:
+            total, start = options.shards, sum(one.records for one in earlier)
+            stop = start + pages[position].packed[split].records
+            parts = itertools.chain.from_iterable(page.parts(split) for page in pages[position:])
+            own = shards.by_count(parts, total, whole.records, start, stop)
         else:
-            planned_cuts = shards.by_size(parts, options.shard_bytes)
-        for index, cuts in enumerate(planned_cuts):
-            name = shard_name(split, index, len(planned_cuts), options.compression)
-            planned.append(Item(state.recipe, cuts, split, storage.join(folder, name)))
-    records = sum(part.records for part in state.parts)
-    run.watcher.begin("Verifying" if options.verify else "Joining", records)
-    return planned
+            total, first = whole.shards, sum(one.shards for one in earlier)
+            own = enumerate(
+                shards.by_size(pages[position].parts(split), options.shard_bytes), first
+            )
+        for index, cuts in own:
+            name = shard_name(split, index, total, options.compression)
+            yield (before + index) // a_page, before + index, Packing(name, split, cuts)
+        before += total
 
 
-def finish(run: Run, item: Item) -> Finished:
-    recipe, options = read_recipe(item.recipe), run.options
-    joiner = Joiner(
-        run.parts, part_format(run), len(leaves(recipe.dataset_schema)), options.compression
-    )
-    run.watcher.advance(0)
-    nbytes, digests = joiner.join(item.cuts, item.path)
-    records = sum(cut.stop - cut.start for cut in item.cuts)
-    shard = Shard(
-        name=storage.basename(item.path),
-        split=item.split,
-        records=records,
-        bytes=nbytes,
-        digests=digests,
-    )
+def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
+    plan, options, (name, split, cuts) = totals.plan, job.options, packing
+    path = storage.join(staging.building_folder(job, plan.base.manifest), name)
+    job.watcher.advance(0)
+    joiner = Joiner(job.parts, part_format(job), len(plan.leaves), options.compression)
+    nbytes, digests = joiner.join(cuts, path)
+    shard = Shard(name, split, sum(cut.stop - cut.start for cut in cuts), nbytes, digests)
     if not options.verify:
-        run.watcher.advance(shard.records)
-        return Finished(shard, None)
-    size = record_bytes([cut.part for cut in item.cuts])
-    claim = proving.Claim(item.path, shard, recipe.schema_spec, options.compression, size)
-    return Finished(shard, proving.check(claim, run.watcher.advance))
-
-
-def record_bytes(parts: list[Part]) -> int:
-    return max(1, sum(part.plain_bytes for part in parts) // max(1, sum(p.records for p in parts)))
-
-
-def _refuse_empty_splits(
-    run: Run, state: State, recipe: Recipe, by_split: dict[str, list[Part]]
-) -> None:
-    manifest = state.manifest if state.kept_spans else None
-    filled = (
-        {split for span in manifest.select(state.kept_spans) for split in span.splits}
-        if manifest
-        else set()
-    )
-    empty = [name for name, parts in by_split.items() if not parts and name not in filled]
-    if not empty:
-        return
-    remedy = {
-        "ratio": "Give it a larger share, try another --seed, split by a column with more values, "
-        "or ask for exact shares with --stratify.",
-        "strata": "Give it a larger share, or add data.",
-        "range": "Move its range in --split to where there are values.",
-    }.get(recipe.split_rule, "Fix its bad records, or remove them from the source.")
-    records = count(sum(part.records for part in state.parts), "record")
-    raise SchemaError(
-        f"none of the {records} falls in the split {some(map(repr, empty))}; "
-        f"nothing was published.\n{remedy}"
-    )
+        job.watcher.advance(shard.records)
+        return Proved(shard, None)
+    parts = [cut.part for cut in cuts]
+    size = max(1, sum(p.plain_bytes for p in parts) // max(1, sum(p.records for p in parts)))
+    claim = proving.Claim(path, shard, plan.schema_spec, options.compression, size)
+    return Proved(shard, proving.check(claim, job.watcher.advance))

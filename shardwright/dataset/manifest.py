@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -127,19 +128,30 @@ class Manifest(Document):
         ]
 
 
-class Shard(Document):
+@dataclass(frozen=True, slots=True)
+class Shard:
     name: str
     split: str
     records: int
     bytes: int
     digests: str
-    """One 64-bit digest for each leaf of the span's schema, taken before encoding, in base64."""
+    """One 64-bit digest for each leaf of the span's schema, taken before encoding, in base64.
+    Empty for a shard past the first page, whose digests lie in that page's own file."""
 
 
 class ShardList(Document):
     schema_spec: dict[str, Any] = Field(alias="schema")
     """The schema as it was for this span."""
     shards: list[Shard]
+
+
+def shards_a_page(leaves: int) -> int:
+    """So that their digests take about 16 MB."""
+    return max(1, 1_500_000 // (leaves + 10))
+
+
+def digests_name(page: int) -> str:
+    return f"digests-{page:05d}.json"
 
 
 def shard_name(split: str, index: int, shards: int, compression: Compression) -> str:

@@ -19,8 +19,8 @@ from typing import IO, Any, NamedTuple
 from shardwright import process
 from shardwright.dataset import runtime
 from shardwright.dataset.manifest import Shard
-from shardwright.errors import ShardwrightError
-from shardwright.schemas.documents import Compression
+from shardwright.errors import ShardwrightError, VerificationError, count
+from shardwright.schemas.documents import Compression, Document
 
 Advance = Callable[[int], None]
 
@@ -40,6 +40,16 @@ class Claim(NamedTuple):
     """Has every JPEG decoded."""
 
 
+class Verification(Document):
+    """A proof that held. One that does not raises VerificationError."""
+
+    path: str
+    records: int
+    shards: int
+    compared: bool = True
+    """Whether there were digests from a source to compare the values with."""
+
+
 def check(claim: Claim, advance: Advance) -> str | None:
     """What is wrong with the shard, if anything."""
     if _second:
@@ -50,6 +60,16 @@ def check(claim: Claim, advance: Advance) -> str | None:
 
     verifier = verifier_for(claim.schema_spec, claim.compression)
     return verifier.check(claim.path, claim.shard, claim.record_bytes, advance, claim.thorough)
+
+
+def verification_error(problems: list[str], shards: int, outcome: str = "") -> VerificationError:
+    more = f"  and {len(problems) - 10:,} more\n" if len(problems) > 10 else ""
+    return VerificationError(
+        f"{len(problems):,} of {count(shards, 'shard')} failed verification{outcome}.\n"
+        + "".join(f"  {problem}\n" for problem in problems[:10])
+        + f"{more}Convert again. If it fails again, check the disk, and then report a bug.",
+        {"problems": problems},
+    )
 
 
 class _SecondProcess:

@@ -1,30 +1,18 @@
 """Proving a published data set again, from the digests that were taken from its source."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from shardwright import storage
 from shardwright.conversion import progress
 from shardwright.conversion.job import new_id
 from shardwright.conversion.options import Options
-from shardwright.dataset import consistency, proving
+from shardwright.dataset import consistency
 from shardwright.dataset.datasets import own_folder
 from shardwright.dataset.manifest import read_manifest
+from shardwright.dataset.proving import Verification
 from shardwright.errors import SourceError, VerificationError, naming_true_cause
 from shardwright.inspection.finding import Paths, find_files, shared_folder
 from shardwright.pipelines import runners
-from shardwright.schemas.documents import Document
-
-
-class Verification(Document):
-    """A proof that held. One that does not raises VerificationError."""
-
-    path: str
-    records: int
-    shards: int
-    compared: bool = True
-    """Whether there were digests from a source to compare the values with."""
 
 
 @naming_true_cause()
@@ -57,11 +45,9 @@ def verify(
     records = sum(split.records for split in splits)
 
     def build(pipeline: Any, lanes: int) -> None:
-        from shardwright.transforms import Stage, Start
+        from shardwright.transforms import VerifyDataset
 
-        listed = pipeline | "List" >> Start(functools.partial(_begin, folder), lanes)
-        judge = functools.partial(_judge, run_id)
-        listed | "Verify" >> Stage(functools.partial(_check, run_id), judge, last=True)
+        pipeline | VerifyDataset(folder, lanes, run_id)
 
     with progress.watching(run_id, watcher):
         watcher.begin("Verifying", records)
@@ -93,34 +79,3 @@ def _verify_foreign(path: Paths, schema: object, watcher: progress.Watcher) -> V
         )
     shared = shared_folder([file.path for file in files])
     return Verification(path=shared, records=census.records, shards=len(files), compared=False)
-
-
-def _begin(folder: str) -> tuple[None, list[proving.Claim]]:
-    manifest = read_manifest(folder)
-    lists = consistency.shard_lists(folder, manifest, manifest.spans)
-    return None, [
-        proving.Claim(
-            storage.join(folder, span.name, shard.name),
-            shard,
-            listed.schema_spec,
-            manifest.compression,
-            span.splits[shard.split].record_bytes,
-            thorough=True,
-        )
-        for span, listed in zip(manifest.spans, lists, strict=True)
-        for shard in listed.shards
-    ]
-
-
-def _check(run_id: str, item: proving.Claim) -> str | None:
-    problem = proving.check(item, progress.watcher_of(run_id).advance)
-    return problem and f"{'/'.join(item.path.split('/')[-2:])} {problem}"
-
-
-def _judge(run_id: str, _: None, results: list[str | None]) -> None:
-    from shardwright.conversion.publish import verification_error
-
-    if found := list(filter(None, results)):
-        error = verification_error(found, len(results))
-        progress.watcher_of(run_id).fail(error)
-        raise error

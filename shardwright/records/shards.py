@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,19 +43,28 @@ def by_size(parts: list[Part], shard_bytes: int) -> list[list[Cut]]:
     return shards
 
 
-def by_count(parts: list[Part], count: int) -> list[list[Cut]]:
-    """Exactly `count` shards, whose numbers of records differ by at most one."""
-    each, extra = divmod(sum(part.records for part in parts), count)
-    shards: list[list[Cut]] = [[] for _ in range(count)]
-    index, start = 0, 0
-    for number, cuts in enumerate(shards):
-        wanted = each + (number < extra)
-        while wanted:
-            stop = min(parts[index].records, start + wanted)
-            cuts.append(Cut(parts[index], start, stop))
-            wanted -= stop - start
-            index, start = (index + 1, 0) if stop == parts[index].records else (index, stop)
-    return shards
+def by_count(
+    parts: Iterable[Part], count: int, records: int, start: int, stop: int
+) -> Iterator[tuple[int, list[Cut]]]:
+    """Of `count` even shards of all the records, those that begin from `start` up to `stop`.
+
+    The parts begin at record `start`. Shards without a record go with the last ones.
+    """
+    each, extra = divmod(records, count)
+    remaining, end = iter(parts), start
+    for number in range(count):
+        first = number * each + min(number, extra)
+        if not start <= min(first, records - 1) < stop:
+            continue
+        cuts, last = list[Cut](), first + each + (number < extra)
+        while first < last:
+            while end <= first:
+                part = next(remaining)
+                end += part.records
+            offset = end - part.records
+            cuts.append(Cut(part, first - offset, min(last, end) - offset))
+            first = min(last, end)
+        yield number, cuts
 
 
 def index_of(shard_path: str) -> str:

@@ -58,18 +58,24 @@ class Gatherer:
             sampler.add(records)
 
     def to_buffers(self) -> list[Any]:
-        """The size of a JSON header, the header, and each sample as an Arrow message."""
         samples = [sampler.finish() for sampler in self._samplers]
-        messages = [sample.serialize() for sample in samples]
-        fields = {
-            "records": self._records,
-            "nulls": {name: nulls for name, nulls in self._nulls.items() if nulls},
-            "classes": self._classes,
-            "formats": self._formats,
-            "samples": [[len(a), len(b)] for a, b in zip(samples, messages, strict=True)],
-        }
-        header = json.dumps(fields).encode()
-        return [len(header).to_bytes(HEADER_SIZE_BYTES, "little") + header, *messages]
+        return as_buffers(self._records, self._nulls, self._classes, self._formats, samples)
+
+
+def as_buffers(
+    records: int, nulls: dict[str, int], classes: Any, formats: Any, samples: list[pa.RecordBatch]
+) -> list[Any]:
+    """The size of a JSON header, the header, and each sample as an Arrow message."""
+    messages = [sample.serialize() for sample in samples]
+    fields = {
+        "records": records,
+        "nulls": {name: number for name, number in nulls.items() if number},
+        "classes": classes,
+        "formats": formats,
+        "samples": [[len(a), len(b)] for a, b in zip(samples, messages, strict=True)],
+    }
+    header = json.dumps(fields).encode()
+    return [len(header).to_bytes(HEADER_SIZE_BYTES, "little") + header, *messages]
 
 
 class _Sampler:

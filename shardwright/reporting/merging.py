@@ -11,7 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.reporting.gathering import HEADER_SIZE_BYTES, MAX_CLASSES, sampled_columns
+from shardwright.reporting.gathering import (
+    HEADER_SIZE_BYTES,
+    MAX_CLASSES,
+    as_buffers,
+    sampled_columns,
+)
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.layout import Leaf
@@ -35,12 +40,19 @@ class Merged:
     """The image files of each leaf."""
     samples: list[pa.RecordBatch] = field(default_factory=list)
     """One for each entry of `sampled_columns`; none if the span has no records."""
+    given_up: set[str] = field(default_factory=set)
+    """The leaves with too many classes to count."""
+
+    def to_bytes(self) -> bytes:
+        """In the form of one task's file, so that it can be merged again."""
+        classes = self.classes | dict.fromkeys(self.given_up)
+        return b"".join(as_buffers(self.records, self.nulls, classes, self.formats, self.samples))
 
 
 def merge(paths: Sequence[str], leaves: list[Leaf], arrow: pa.Schema) -> Merged:
     """`paths` hold each task's `Gatherer.to_buffers`, in the order of the records."""
     merged = Merged()
-    given_up: set[str] = set()
+    given_up = merged.given_up
     records, extents = [], []
     for start, header in _in_order(_read_header, paths, paths):
         records.append(header["records"])

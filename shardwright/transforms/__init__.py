@@ -1,6 +1,6 @@
-"""Thin Beam DoFns and PTransforms."""
+"""Shardwright's Beam transforms."""
 
-from shardwright.transforms.bundles import GatherBundles
-from shardwright.transforms.stages import Conclude, Stage, Start
+from shardwright.transforms.verify_dataset import VerifyDataset
+from shardwright.transforms.write_dataset import WriteDataset
 
-__all__ = ["Conclude", "GatherBundles", "Stage", "Start"]
+__all__ = ["VerifyDataset", "WriteDataset"]

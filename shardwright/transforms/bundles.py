@@ -4,13 +4,11 @@ import dataclasses
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
-
-from shardwright.transforms.stages import Handover, hand_out
 
 _Element = tuple[int, tuple[str, bytes]]
 
@@ -46,7 +44,7 @@ class GatherBundles(beam.PTransform):
     """Adds each bundle's elements to a `Bundle`, then runs `then` once on how they finished."""
 
     begin: Callable[[], Bundle]
-    then: Callable[[list[Any]], Handover]
+    then: Callable[[list[Any]], Iterable[Any]]
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -67,7 +65,7 @@ class GatherBundles(beam.PTransform):
         )
 
 
-def _gather(element: tuple[int, Any], then: Callable[[list[Any]], Handover]) -> Iterator[Any]:
+def _gather(element: tuple[int, Any], then: Callable[[list[Any]], Iterable[Any]]) -> Iterator[Any]:
     # By name, so that an outcome which arrives twice counts once.
     outcomes = sorted(dict(element[1]).items())
-    yield from hand_out(then([pickle.loads(payload) for name, payload in outcomes if name]))
+    yield from then([pickle.loads(payload) for name, payload in outcomes if name])

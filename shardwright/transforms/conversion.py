@@ -1,8 +1,7 @@
-"""The conversion as a Beam graph: the same chain of stages on every runner."""
+"""The stages of a conversion, as the transforms that show in a runner's console."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
@@ -11,82 +10,120 @@ from shardwright.conversion import (
     attempts,
     convert_task,
     infer_schema,
-    list_files,
+    publish,
     reorder,
+    totals,
     verify_shards,
 )
-from shardwright.conversion.job import Run
-from shardwright.conversion.receipts import Receipt
-from shardwright.conversion.state import State
-from shardwright.transforms.stages import Conclude, Stage, Start
+from shardwright.conversion.job import Job
+from shardwright.transforms.steps import Conclude, Expand, ForEach, ForEachPage, Merge, Once, Step
 
 
-@dataclass(frozen=True)
-class _Pass:
-    """A stage after the source has been converted: what it is given, does, and leaves."""
+@dataclasses.dataclass(eq=False)
+class ListFiles(Step):
+    """Gives the units of the source, in stashed chunks."""
 
-    name: str
-    items: Callable[[Run, State], Iterable[Any]]
-    work: Callable[[Run, Any], Any]
-    absorb: Callable[[Run, State, list[Receipt]], None]
+    lanes: int = 1
 
-
-def _collect(run: Run, state: State, receipts: list[Receipt]) -> None:
-    state.collect(receipts)
+    def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
+        return pipeline | "List" >> Once(functools.partial(attempts.begin, self.job), self.lanes)
 
 
-def _passes(run: Run) -> list[_Pass]:
-    passes = []
-    if run.options.stratify:
-        passes.append(_Pass("Stratify", reorder.stratifying_items, reorder.stratify, _collect))
-    if run.options.shuffle or run.group_by:
-        for left in range(reorder.REFINING_PASSES, 0, -1):
-            items = functools.partial(reorder.refining_items, passes_left=left)
-            name = f"Divide {reorder.REFINING_PASSES - left + 1}"
-            passes.append(_Pass(name, items, reorder.refine, reorder.after_refining))
-        passes.append(_Pass("Order", reorder.ordering_items, reorder.order, _collect))
-    return passes
+class InferSchema(Step):
+    """Makes the plan, and gives its pages of tasks."""
+
+    def expand(self, chunks: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        return (
+            chunks
+            | "Describe files" >> ForEach(job, infer_schema.describe)
+            | "Draft the plan" >> Merge(job, _described, infer_schema.draft_plan)
+            | "Divide into tasks" >> Expand(job, infer_schema.divide_into_tasks)
+            | "Discover values" >> ForEach(job, infer_schema.discover)
+            | "Settle the plan" >> Merge(job, _discovered, infer_schema.settle_plan)
+        )
 
 
-def _between(
-    absorb: Callable[..., None],
-    items: Callable[..., Iterable[Any]],
-    run: Run,
-    state: State,
-    results: list[Any],
-) -> tuple[State, Iterable[Any]]:
-    absorb(run, state, results)
-    return state, list(items(run, state))
+class ConvertTasks(Step):
+    """Reads, checks, encodes and writes each task, and gives pages of their receipts."""
+
+    def expand(self, pages: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        return (
+            pages
+            | "Hand out tasks" >> Expand(job, convert_task.tasks_of)
+            | "Check and encode" >> ForEach(job, convert_task.convert_task)
+            | "Add up" >> Merge(job, totals.add_up_converted, totals.total_converted)
+        )
 
 
-def start(run: Run, lanes: int) -> beam.PTransform:
-    return "List" >> Start(functools.partial(attempts.begin, run), lanes)
+class Stratify(Step):
+    """Gives each split its exact share of each label."""
+
+    def expand(self, pages: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        return (
+            pages
+            | "Deal quotas" >> Expand(job, reorder.deal_quotas)
+            | "Assign splits" >> ForEach(job, reorder.stratify)
+            | "Add up" >> Merge(job, totals.add_up_reordered, totals.total_reordered)
+        )
 
 
-def conversion(listed: beam.PCollection, run: Run) -> beam.PCollection:
-    """From what `attempts.begin` hands out to a PCollection of one `Result`."""
+class Reorder(Step):
+    """Shuffles or groups the spilled rows. The addresses of their blocks stay keyed by bucket."""
 
-    def stage(name: str, work: Any, then: Any) -> beam.PTransform:
-        gather = functools.partial(attempts.gather, then, run)
-        return name >> Stage(functools.partial(attempts.work, work, run), gather)
+    def expand(self, pages: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        buckets = pages | "Key by bucket" >> Expand(job, reorder.key_by_bucket)
+        for done in range(reorder.REFINING_PASSES):
+            left = reorder.REFINING_PASSES - done
+            measure = functools.partial(reorder.plan_division, passes_left=left)
+            buckets |= f"Measure buckets {done + 1}" >> ForEachPage(job, measure)
+            buckets |= f"Divide buckets {done + 1}" >> Expand(job, reorder.divide, is_light=False)
+        return (
+            buckets
+            | "Sort and encode" >> ForEachPage(job, reorder.order)
+            | "Add up" >> Merge(job, totals.add_up_reordered, totals.total_reordered)
+        )
 
-    items = (
-        listed
-        | stage("Describe", list_files.describe, infer_schema.after_describing)
-        | stage("Discover", infer_schema.discover, convert_task.after_discovering)
-    )
-    current = _Pass(
-        "Check and encode", lambda *_: (), convert_task.convert, convert_task.after_converting
-    )
-    for following in _passes(run):
-        then = functools.partial(_between, current.absorb, following.items)
-        items, current = items | stage(current.name, current.work, then), following
-    items |= stage(
-        current.name, current.work, functools.partial(_between, current.absorb, verify_shards.items)
-    )
-    finish = functools.partial(attempts.work, verify_shards.finish, run)
-    return (
-        items
-        | "Verify and publish" >> Stage(finish, functools.partial(attempts.publish, run), last=True)
-        | "End" >> Conclude(functools.partial(attempts.conclude, run))
-    )
+
+class VerifyShards(Step):
+    """Joins parts into shards, and has TensorFlow prove each."""
+
+    def expand(self, pages: beam.PCollection) -> beam.PCollection:
+        return (
+            pages
+            | "Pack shards" >> Expand(self.job, verify_shards.pack_shards)
+            | "Join and prove" >> ForEach(self.job, verify_shards.join_and_prove)
+        )
+
+
+class Publish(Step):
+    """Swaps the manifest, and gives one `Result`."""
+
+    def expand(self, shards: beam.PCollection) -> beam.PCollection:
+        return (
+            shards | "Commit" >> Merge(self.job, publish.list_shards, _commit) | Conclude(self.job)
+        )
+
+
+def convert_files(files: beam.PCollection, job: Job) -> beam.PCollection:
+    pages = files | InferSchema(job) | ConvertTasks(job)
+    if job.options.stratify:
+        pages |= Stratify(job)
+    if job.options.shuffle or job.group_by:
+        pages |= ("Group" if job.group_by else "Shuffle") >> Reorder(job)
+    return pages | VerifyShards(job) | Publish(job)
+
+
+def _described(job: Job, context: Any, page: int, values: list[Any]) -> Any:
+    return infer_schema.merge_described(values)
+
+
+def _discovered(job: Job, context: Any, page: int, values: list[Any]) -> Any:
+    return infer_schema.merge_discovered(values)
+
+
+def _commit(job: Job, context: Any, pages: list[Any]) -> Any:
+    return attempts.publishing(publish.publish, job, context, pages)

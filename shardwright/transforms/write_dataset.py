@@ -9,17 +9,17 @@ import apache_beam as beam
 
 from shardwright import storage
 from shardwright.conversion import attempts, spooling, staging, status
-from shardwright.conversion.job import Run
+from shardwright.conversion.attempts import Work
+from shardwright.conversion.job import Job
 from shardwright.conversion.options import Options
-from shardwright.errors import ShardwrightError, UsageError, output_error
+from shardwright.errors import Failure, ShardwrightError, UsageError
 from shardwright.schemas.declared import Declared
 from shardwright.sources.python import tables
 from shardwright.sources.python.spool import Spool
 from shardwright.sources.python.spooler import misfit_error
 from shardwright.sources.python.widening import MisfitError
-from shardwright.transforms import GatherBundles
-from shardwright.transforms import conversion as graph
-from shardwright.transforms.stages import Handover
+from shardwright.transforms.bundles import GatherBundles
+from shardwright.transforms.conversion import convert_files
 
 
 class WriteDataset(beam.PTransform):
@@ -39,29 +39,29 @@ class WriteDataset(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
             raise UsageError("WriteDataset needs a bounded PCollection; this one has no end.")
-        run = Run((), self._output, self._options, self._declared, awaited=False)
-        run = spooling.reading_spool(run)
-        if not storage.is_remote(run.output):
+        job = Job((), self._output, self._options, self._declared, awaited=False)
+        job = spooling.reading_spool(job)
+        if not storage.is_remote(job.output):
             # An output that is taken is refused now, not after the whole pipeline has run.
-            staging.read_base(run)
-        spool = GatherBundles(functools.partial(_Bundle, run), functools.partial(_begin, run))
-        return graph.conversion(elements | "Spool" >> spool, run)
+            staging.read_base(job)
+        spool = GatherBundles(functools.partial(_Bundle, job), functools.partial(_begin, job))
+        return convert_files(elements | "Spool" >> spool, job)
 
 
 class _Bundle:
     """Bad data travels on as an ending, since raising would only make the runner try again."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._spooler = run, spooling.spooler_for(run, whole=False)
-        self._ended: attempts.Ended | None = None
+    def __init__(self, job: Job) -> None:
+        self._job, self._spooler = job, spooling.spooler_for(job, whole=False)
+        self._ended: Failure | None = None
 
     def add(self, element: Any) -> None:
-        if self._run.options.batched or (type(element) is not dict and tables.is_table(element)):
+        if self._job.options.batched or (type(element) is not dict and tables.is_table(element)):
             self._attempt(self._spooler.add_batch, element)
         else:
             self._attempt(self._spooler.add_records, (element,))
 
-    def finish(self) -> Spool | attempts.Ended:
+    def finish(self) -> Spool | Failure:
         self._attempt(self._spooler.finish)
         return self._ended or self._spooler.spool
 
@@ -71,23 +71,21 @@ class _Bundle:
                 step(*arguments)
             except ShardwrightError as error:
                 self._spooler.__exit__(type(error), error, None)
-                self._ended = attempts.failed(error)
+                self._ended = Failure.of(error)
 
 
-def _begin(run: Run, bundles: list[Spool | attempts.Ended]) -> Handover:
+def _begin(job: Job, bundles: list[Spool | Failure]) -> list[Work]:
     spooled = Spool()
     try:
         # A late attempt must not write into the staging of a run that has ended.
-        if not status.published(run):
+        if not status.published(job):
             for bundle in bundles:
-                if isinstance(bundle, attempts.Ended):
-                    return bundle, []
-                spooled.extend(bundle, run.declared)
-            spooling.write_index(run, spooled)
+                if isinstance(bundle, Failure):
+                    return [Work(value=bundle)]
+                spooled.extend(bundle, job.declared)
+            spooling.write_index(job, spooled)
     except MisfitError as error:
-        return attempts.failed(misfit_error(error, None)), []
-    except ShardwrightError as error:
-        return attempts.failed(error), []
-    except OSError as error:
-        return attempts.failed(output_error(error, run.output)), []
-    return attempts.begin(run)
+        return [attempts.end_with(job, misfit_error(error, None))]
+    except (ShardwrightError, OSError) as error:
+        return [attempts.end_with(job, error)]
+    return attempts.begin(job)

@@ -124,8 +124,10 @@ def test_an_output_inside_the_source_is_refused(new, tmp_path, source):
 
 
 def test_a_source_that_vanishes_is_named(old, new, out, monkeypatch):
-    convert = convert_task.convert
-    monkeypatch.setattr(convert_task, "convert", lambda *given: (new.unlink(), convert(*given))[1])
+    convert = convert_task.convert_task
+    monkeypatch.setattr(
+        convert_task, "convert_task", lambda *given: (new.unlink(), convert(*given))[1]
+    )
 
     with pytest.raises(sw.SourceError, match=r"new.parquet has vanished"):
         sw.convert(new, out, overwrite=True)
@@ -134,13 +136,13 @@ def test_a_source_that_vanishes_is_named(old, new, out, monkeypatch):
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_published(old, new, out, monkeypatch):
-    convert = convert_task.convert
+    convert = convert_task.convert_task
 
     def change_first(*given):
         write_parquet(new, {"x": [8, 7]})
         return convert(*given)
 
-    monkeypatch.setattr(convert_task, "convert", change_first)
+    monkeypatch.setattr(convert_task, "convert_task", change_first)
 
     with pytest.raises(sw.SourceError, match=r"new.parquet changed while it was being read"):
         sw.convert(new, out, overwrite=True)

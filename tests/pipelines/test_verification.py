@@ -108,8 +108,8 @@ def test_verify_names_the_shard_and_what_is_wrong(published, out, kind):
 def test_damage_during_a_run_publishes_nothing_and_is_not_reused(source, out, monkeypatch):
     join = Joiner.join
 
-    def join_badly(self, cuts, split, path):
-        shard = join(self, cuts, split, path)
+    def join_badly(self, cuts, path):
+        shard = join(self, cuts, path)
         if path.endswith(SHARD):
             rewrite(swap_a_value)(Path(path))
         return shard

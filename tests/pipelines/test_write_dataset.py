@@ -94,7 +94,7 @@ def test_a_bundle_that_runs_or_arrives_twice_counts_once(out, monkeypatch):
     spooled = []
 
     def finish_after_a_twin(bundle):
-        twin = write_dataset._Bundle(bundle._run)
+        twin = write_dataset._Bundle(bundle._job)
         for number in range(5):
             twin.add({"id": number})
         spooled.append(finish(twin).files[0].file.size)

@@ -137,3 +137,27 @@ def test_a_class_label_of_the_hub_keeps_its_names_and_ids(spec, convert, out):
         convert({"names": ["neg", "pos"]}, {"a": table})
     assert convert(spec, {}) == [1, 0, -1]
     assert sw.schema(out).features["x"].names == ("pos", "neg")
+
+
+@pytest.mark.parametrize(
+    "files", [{"a": ["cat", "dog"], "b": [1, 0]}, {"a": "cat dog", "b": "1 0"}]
+)
+def test_names_beside_ids_must_be_explained(files, convert):
+    with pytest.raises(sw.SchemaError, match="may be their ids"):
+        convert(LABEL, files)
+    assert convert({"names": ["dog", "cat"]}, {}) == [1, 0, 1, 0]
+
+
+def test_a_misspelt_field_is_refused_but_one_that_some_files_have_is_not(convert, tmp_path):
+    with pytest.raises(sw.UsageError, match=r"no field 'agee'.*age"):
+        convert({"fields": {"agee": {"dtype": "int8"}}}, {"a": [{"age": 1}], "b": [{"id": 2}]})
+    schema = {"features": {"x": {"fields": {"age": {"dtype": "int8"}}}}}
+    sw.convert(tmp_path / "in", tmp_path / "fine", schema=schema, verify=False)
+    assert sw.schema(tmp_path / "fine").features["x"].fields["age"].dtype == "int8"
+
+
+def test_an_ordered_category_is_not_ordered_as_text(out):
+    levels = ["low", "mid", "high"]
+    frame = pd.DataFrame({"u": 1, "x": pd.Categorical(levels, levels, ordered=True)})
+    with pytest.raises(sw.SchemaError, match="ordered category"):
+        sw.convert(frame, out, group_by="u", order_by="x")

@@ -20,7 +20,8 @@ def run(source: list[str], **options: Any) -> Outcome:
             "Declare a dtype or shape for each conflict below, or leave it out with `drop: true`."
         )
     comments = "".join(f"# {line}\n" for remark in remarks for line in remark.splitlines())
-    facts = vars(planned) | {"schema": planned.schema.to_spec()}
+    told = ("format", "conflicts", "files", "rows", "estimated_bytes", "estimated_shards", "notes")
+    facts = {name: getattr(planned, name) for name in told} | {"schema": planned.schema.to_spec()}
     return Outcome(
         facts, comments + planned.schema.to_yaml().rstrip("\n"), int(bool(planned.conflicts))
     )

@@ -1,6 +1,7 @@
 """What an incremental run converts, and which of the published spans it keeps."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,17 +9,25 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.conversion.increments import replacements, requests, source_lists, stable_splits
+from shardwright.conversion.increments import (
+    moved_records,
+    replacements,
+    requests,
+    source_lists,
+    stable_splits,
+)
 from shardwright.conversion.increments.replacements import Match
 from shardwright.conversion.increments.source_lists import Converted, read_sources
-from shardwright.conversion.job import Run
+from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
-from shardwright.conversion.recipe import read_recipe, source_for
-from shardwright.conversion.state import State
+from shardwright.conversion.plan import Base, Plan
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import SchemaError, UsageError, count, is_passing, some
 from shardwright.records import grouping
-from shardwright.sources.base import Unit
+from shardwright.records.parts import Part
+from shardwright.schemas import drift
+from shardwright.sources.base import Source, Unit
+from shardwright.sources.tasks import Extent
 
 KEYS = "keys.arrows"
 """A span's group keys, as Arrow streams one after another."""
@@ -34,45 +43,87 @@ class Increment(NamedTuple):
     dropped: list[Converted]
 
 
-def select(run: Run, state: State, units: Iterable[Unit]) -> Iterator[Unit]:
-    manifest = state.manifest
+def select(
+    job: Job, base: Base, source: Source, units: Iterable[Unit]
+) -> tuple[Base, Iterator[Unit], list[str]]:
+    """What stays of the base, the units to convert, and notes on what is gone."""
+    manifest = base.manifest
     assert manifest is not None
-    published, listed = read_sources(run.output, manifest.spans), list(units)
-    if gone := _gone(published, listed):
-        state.overwrite_loss = f"--overwrite would delete {_records_and_files(gone)}."
-    with telling_loss(state.overwrite_loss):
-        _refuse_other_meaning(run, manifest)
-        requests.refuse_other_columns(manifest, run.options.columns, run.declared)
-    increment = increment_of(published, listed, run.options.on_missing)
-    state.adds = True
-    state.kept_spans = [span.name for span in manifest.spans if span.name not in increment.replaced]
-    state.missing = list(dict.fromkeys(one.path for one in increment.missing))
-    state.carried = [one for one in increment.missing if one.span.name in increment.replaced]
-    state.notes += _notes(increment)
-    if increment.units and run.options.shares and not manifest.key_types:
-        _recover_key_types(run, state, published, listed)
-    return iter(increment.units)
-
-
-def _recover_key_types(
-    run: Run, state: State, published: list[Converted], listed: list[Unit]
-) -> None:
-    """The first release left no trace of a key that it did not store, but its files may remain."""
-    known = stable_splits.published_types(state.manifest) if state.manifest else {}
-    columns = [one for one in map(run.declared.column_of, run.options.split_by) if one not in known]
-    if not columns:
-        return
-    units = {unit.files[0].path: unit for unit in listed}
-    same = (
-        units[p] for one in published if (p := one.path) in units and one.is_unchanged(units[p])
+    published, listed = read_sources(job.output, manifest.spans), list(units)
+    gone = _gone(published, listed)
+    loss = f"--overwrite would delete {_records_and_files(gone)}." if gone else ""
+    with telling_loss(loss):
+        _refuse_other_meaning(job, manifest)
+        requests.refuse_other_columns(manifest, job.options.columns, job.declared)
+    increment = increment_of(published, listed, job.options.on_missing)
+    notes, key_types = list(_notes(increment)), {}
+    if increment.units and job.options.shares and not manifest.key_types:
+        # The first release left no trace of a key that it did not store, but its files may remain.
+        known = stable_splits.published_types(manifest)
+        keys = [
+            one for one in map(job.declared.column_of, job.options.split_by) if one not in known
+        ]
+        by_path = {unit.files[0].path: unit for unit in listed}
+        same = (u for one in published if (u := by_path.get(one.path)) and one.is_unchanged(u))
+        key_types = stable_splits.types_in(itertools.islice(same, 1), source, keys) if keys else {}
+        if unknown := [key for key in keys if key not in key_types]:
+            notes.append(
+                f"Neither the data set nor the source shows which type {some(unknown)} had in "
+                "earlier files. Its keys keep their splits only if the new files give it the same."
+            )
+    base = dataclasses.replace(
+        base,
+        is_added_to=True,
+        kept_spans=tuple(s.name for s in manifest.spans if s.name not in increment.replaced),
+        missing=tuple(dict.fromkeys(one.path for one in increment.missing)),
+        carried=tuple(one for one in increment.missing if one.span.name in increment.replaced),
+        overwrite_loss=loss,
+        key_types=key_types,
     )
-    source = source_for(run, state.format)
-    state.key_types = stable_splits.types_in(itertools.islice(same, 1), source, columns)
-    if unknown := [column for column in columns if column not in state.key_types]:
-        state.notes.append(
-            f"Neither the data set nor the source shows which type {some(unknown)} had in earlier "
-            "files. Its keys keep their splits only if the new files give it the same."
-        )
+    return base, iter(increment.units), notes
+
+
+def in_line_with_base(job: Job, draft: Plan, plan: Plan, extents: Iterable[Extent]) -> Plan:
+    """The plan, made to give records the splits that they had."""
+    base, manifest, notes = plan.base, plan.base.manifest, plan.notes
+    if not plan.rows:
+        assert manifest is not None
+        requests.refuse_unapplied(manifest, job.options.columns, job.declared)
+        if base.carried:
+            raise SchemaError(
+                f"{base.carried[0].span.name} must be made again, and the records of "
+                f"{base.carried[0].path}, which is gone, can be carried over only beside new "
+                "rows; nothing was published.\nRun again when there are some, or restore that file."
+            )
+        return dataclasses.replace(plan, key_types=manifest.key_types)
+    if published := base.schema_to_keep:
+        named = {*job.declared.features, *(job.options.columns or ())}
+        notes = [*notes, *drift.column_changes(published, draft.schema.features, named)]
+    carried = [split for one in base.carried for split in one.records or ()]
+    earlier = manifest if manifest and stable_splits.splits_alike(manifest, job.options) else None
+    dealing = plan.dealing
+    if plan.splits_by_place and (earlier or len(job.sources) > 1):
+        history = stable_splits.history(job.output, earlier)
+        dealing = stable_splits.deal(extents, job.with_all_sources().sources, history, base)
+    before = stable_splits.published_types(earlier) | base.key_types if earlier else {}
+    plan = stable_splits.with_key_types(plan, before, job.options.float32)
+    splits = tuple(dict.fromkeys([*plan.splits, *carried]))
+    return dataclasses.replace(plan, notes=notes, splits=splits, dealing=dealing)
+
+
+def refuse_clashes(
+    job: Job, plan: Plan, keys: list[str], parts: Iterable[tuple[str, Part]]
+) -> None:
+    """Between the records that the job has written and the published ones."""
+    with telling_loss(plan.base.overwrite_loss):
+        if plan.base.kept_spans and keys:
+            _refuse_regrouping(job, plan, keys)
+        if plan.dealing.rewritten and (manifest := plan.base.manifest):
+            replaced, new = plan.dealing.replaced, {split: list[str]() for split in plan.splits}
+            old = {s: manifest.shard_paths(job.output, s, replaced) for s in manifest.splits}
+            for split, part in parts:
+                new[split].append(storage.join(job.parts, part.file))
+            moved_records.refuse_moves(plan.dealing, old, new)
 
 
 def increment_of(
@@ -182,8 +233,8 @@ def telling_loss(loss: str) -> Iterator[None]:
         raise
 
 
-def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:
-    before, now = manifest.options, run.options.meaning()
+def _refuse_other_meaning(job: Job, manifest: Manifest) -> None:
+    before, now = manifest.options, job.options.meaning()
     if changed := [name for name in before | now if before.get(name) != now.get(name)]:
         lines = "".join(
             f"  {flag(name)}: was {before.get(name, 'not given')}, "
@@ -196,13 +247,7 @@ def _refuse_other_meaning(run: Run, manifest: Manifest) -> None:
         )
 
 
-def _new_keys(run: Run, state: State) -> Iterator[pa.RecordBatch]:
-    for name in state.attachments.get("keys", ()):
-        yield from pa.ipc.open_stream(storage.read_bytes(storage.join(run.parts, name)))
-
-
-def _published_keys(run: Run, span: str) -> Iterator[pa.RecordBatch]:
-    path = storage.join(run.output, span, KEYS)
+def _keys_in(path: str) -> Iterator[pa.RecordBatch]:
     try:
         with storage.open_input(path) as file:
             while file.tell() < file.size():
@@ -215,20 +260,17 @@ def _published_keys(run: Run, span: str) -> Iterator[pa.RecordBatch]:
         raise source_lists.damaged(path) from None
 
 
-def refuse_regrouping(run: Run, state: State) -> None:
-    assert state.recipe is not None
-    schema = read_recipe(state.recipe).dataset_schema
-    if not (new := list(_new_keys(run, state))):
-        return
-    added = pa.concat_batches(new)
-    for span in state.kept_spans:
-        for old in _published_keys(run, span):
+def _refuse_regrouping(job: Job, plan: Plan, keys: list[str]) -> None:
+    schema = plan.schema
+    added = pa.concat_batches([batch for path in keys for batch in _keys_in(path)])
+    for span in plan.base.kept_spans:
+        for old in _keys_in(storage.join(job.output, span, KEYS)):
             if len(again := grouping.shared_keys(old, added)):
-                keys = some(
+                shown = some(
                     grouping.show_key(again, schema, row) for row in range(min(len(again), 6))
                 )
                 raise SchemaError(
                     f"the new files hold more rows for keys that {span} has already grouped "
-                    f"({keys}), and a key has one record; nothing was published.\n"
+                    f"({shown}), and a key has one record; nothing was published.\n"
                     f"Add a column such as the day to --group-by, or {_ANEW}."
                 )

@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from shardwright.conversion.increments.stable_splits import Dealing
+from shardwright.conversion.plan import Dealing
 from shardwright.errors import SchemaError, SourceError, count, is_passing, some
 from shardwright.records import frames
 from shardwright.schemas.arrays import Array

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ class Converted(NamedTuple):
     """The name whose hash gave its rows their splits."""
     records: dict[str, int] | None = None
     """How many it has in each split, if they lie there together and in the order of the list."""
+    continued: bool = False
+    """It adds to the line of a unit that began in an earlier page of tasks."""
 
     @property
     def path(self) -> str:
@@ -108,7 +111,7 @@ def as_line(one: Converted) -> dict[str, Any]:
         "partial": one.partial,
         "dealt_as": one.dealt_as,
         "records": one.records,
-    }
+    } | ({"continued": True} if one.continued else {})
 
 
 def _from_line(line: dict[str, Any], span: Span) -> Converted:
@@ -130,17 +133,39 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
         line.get("partial", False),
         line.get("dealt_as", line["name"]),
         line.get("records"),
+        line.get("continued", False),
     )
 
 
-def write_sources(units: Iterable[Converted], folder: str) -> int:
-    """Says how many there are."""
-    lines, written = (json.dumps(as_line(one)) + "\n" for one in units), 0
-    with storage.create(storage.join(folder, SOURCES)) as sink:
-        while chunk := list(itertools.islice(lines, 10_000)):
-            sink.write(gzip.compress("".join(chunk).encode(), 1, mtime=0))
-            written += len(chunk)
-    return written
+def write_sources(units: Iterable[Converted], path: str) -> int:
+    """Says how many units begin in the file. Such files can be joined end to end."""
+    remaining, begun = iter(units), 0
+    with storage.create(path) as sink:
+        while chunk := list(itertools.islice(remaining, 10_000)):
+            text = "".join(json.dumps(as_line(one)) + "\n" for one in chunk)
+            sink.write(gzip.compress(text.encode(), 1, mtime=0))
+            begun += sum(not one.continued for one in chunk)
+    return begun
+
+
+def _joined(lines: Iterable[Converted]) -> list[Converted]:
+    units: list[Converted] = []
+    latest: dict[str, int] = {}
+    for one in lines:
+        if not one.continued:
+            latest[one.path] = len(units)
+            units.append(one)
+            continue
+        first = units[latest[one.path]]
+        first.referenced.extend(one.referenced)
+        first.digests.update(one.digests)
+        records = Counter(first.records) + Counter(one.records)
+        units[latest[one.path]] = first._replace(
+            rows=(first.rows or 0) + (one.rows or 0),
+            partial=one.partial,
+            records=None if one.records is None else dict(records),
+        )
+    return units
 
 
 def read_sources(output: str, spans: Iterable[Span]) -> list[Converted]:
@@ -149,9 +174,10 @@ def read_sources(output: str, spans: Iterable[Span]) -> list[Converted]:
         path = storage.join(output, span.name, SOURCES)
         try:
             lines = gzip.decompress(storage.read_bytes(path)).splitlines()
-            if len(lines) != span.source_files:
+            own = _joined(_from_line(json.loads(line), span) for line in lines)
+            if len(own) != span.source_files:
                 raise EOFError
-            units += [_from_line(json.loads(line), span) for line in lines]
+            units += own
         except (
             OSError,
             EOFError,

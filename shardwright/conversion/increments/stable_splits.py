@@ -1,8 +1,8 @@
 """Giving a record the split that it had, whatever its file's company or its key's type."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ from shardwright import storage
 from shardwright.conversion.increments import replacements
 from shardwright.conversion.increments.source_lists import Converted, read_sources, records_of
 from shardwright.conversion.options import Options
-from shardwright.conversion.recipe import SPLIT_KEY, Recipe
+from shardwright.conversion.plan import SPLIT_KEY, Base, Dealing, Plan
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import OutputError, SchemaError
 from shardwright.schemas.features import NULL, Feature
@@ -19,27 +19,7 @@ from shardwright.sources.base import Source, Unit
 from shardwright.sources.batches import column_of
 from shardwright.sources.listing import split_alias
 from shardwright.sources.survey import Survey
-from shardwright.sources.tasks import Extent, Task
-
-
-@dataclass
-class Dealing:
-    """How rows that have no key get their splits: by a hash of a name and their number."""
-
-    names: dict[str, str] = field(default_factory=dict)
-    """The name to hash, for each unit whose own name is not it."""
-    replaced: list[str] = field(default_factory=list)
-    """The published spans that this run replaces."""
-    rewritten: dict[str, int | None] = field(default_factory=dict)
-    """The files whose rows may have shifted, with how many they had. None if that is in doubt."""
-    added_rows: int = 0
-    """Of the files that are new and replace none."""
-    dropped_rows: int = 0
-    """Of the files that are gone and that none replaces."""
-
-    def of(self, task: Task) -> dict[str, str]:
-        units = (piece.unit.name for piece in task.pieces) if self.names else ()
-        return {name: self.names[name] for name in units if name in self.names}
+from shardwright.sources.tasks import Extent
 
 
 def splits_alike(manifest: Manifest, options: Options) -> bool:
@@ -62,41 +42,43 @@ def deal(
     extents: Iterable[Extent],
     sources: Sequence[str],
     published: list[Converted],
-    kept: list[str],
-    carried: list[Converted],
+    base: Base,
 ) -> Dealing:
     """A file keeps the name that it, or the file that it replaces, was published under."""
-    listed, kept_spans = list(extents), set(kept)
-    paths = {extent.unit.files[0].path for extent in listed} | {one.path for one in carried}
+    listed, kept_spans = list(extents), set(base.kept_spans)
+    paths = {extent.unit.files[0].path for extent in listed} | {one.path for one in base.carried}
     known = {one.path: one for one in published}
     staying = [one for one in published if one.span.name in kept_spans or one.path in paths]
     gone = [one for one in published if one.span.name not in kept_spans and one.path not in paths]
     files = [extent.unit.files[0] for extent in listed]
-    dealing = Dealing(replaced=sorted({one.span.name for one in published} - kept_spans))
     found = replacements.matches([file for file in files if file.path not in known], gone, staying)
     for match in (match for match in found if match.sure):
         known |= {file.path: one for file, one in zip(match.new, match.gone, strict=False)}
     successors = {file.path: match for match in found if match.sure for file in match.new}
     succeeded = {one.path for match in found if match.sure for one in match.gone}
     dropped, exact = records_of([one for one in gone if one.path not in succeeded])
-    if exact:
-        dealing.dropped_rows = dropped
-        dealing.rewritten = {f.path: None for m in found if not m.sure for f in m.new}
-    names, fresh = {}, []
+    doubtful = [file.path for match in found if exact and not match.sure for file in match.new]
+    rewritten: dict[str, int | None] = dict.fromkeys(doubtful)
+    names, fresh, added = {}, [], 0
     for unit, rows, *_ in listed:
         file = unit.files[0]
         if before := known.get(file.path):
             names[unit.name] = before.dealt_as
             if max(rows, before.rows or 0) > 1 and not before.is_unchanged(unit):
                 is_touched = before.files[0][1:3] == file[1:3]
-                dealing.rewritten[file.path] = None if is_touched else before.rows or rows
+                rewritten[file.path] = None if is_touched else before.rows or rows
         else:
             fresh.append(unit)
-            dealing.added_rows += 0 if file.path in successors else rows
+            added += 0 if file.path in successors else rows
     taken = {one.dealt_as for one in staying} | {*names.values()}
     names |= _fresh_names(fresh, sources, taken)
-    dealing.names = {name: dealt for name, dealt in names.items() if name != dealt}
-    return dealing
+    return Dealing(
+        names={name: dealt for name, dealt in names.items() if name != dealt},
+        replaced=sorted({one.span.name for one in published} - kept_spans),
+        rewritten=rewritten,
+        added_rows=added,
+        dropped_rows=dropped if exact else 0,
+    )
 
 
 def _fresh_names(units: list[Unit], sources: Sequence[str], taken: set[str]) -> dict[str, str]:
@@ -135,10 +117,10 @@ def _fixed_part(path: str) -> str:
     return path.rstrip("/")
 
 
-def key_types(recipe: Recipe, published: dict[str, str], float32: bool) -> dict[str, str]:
+def _key_types(plan: Plan, published: dict[str, str], float32: bool) -> dict[str, str]:
     """The dtype in which to hash each key column: the one that it was first published in."""
     types = {}
-    for helper in map(recipe.helpers.__getitem__, recipe.helpers_for(SPLIT_KEY)):
+    for helper in map(plan.helpers.__getitem__, plan.helpers_for(SPLIT_KEY)):
         column, own = helper.source or "", _dtype_of(helper)
         before = published.get(column)
         if float32 and (before, own) == ("float64", "float32"):
@@ -184,11 +166,11 @@ def _dtype_of(feature: Feature) -> str:
     return str(getattr(feature, "dtype", "string"))
 
 
-def with_key_types(recipe: Recipe, types: dict[str, str]) -> Recipe:
+def with_key_types(plan: Plan, published: dict[str, str], float32: bool) -> Plan:
     """Keys that were text are read as text, so that a CSV's 1.0 is not first made a number."""
-    specs = dict(recipe.helper_specs)
-    for name in recipe.helpers_for(SPLIT_KEY) if recipe.split_rule == "ratio" else ():
-        is_text = types.get(recipe.helpers[name].source or "") == "string"
-        if is_text and specs[name]["dtype"] != "binary":
-            specs[name] = specs[name] | {"dtype": "string"}
-    return Recipe.model_validate(recipe.model_dump() | {"helper_specs": specs, "key_types": types})
+    types, helpers = _key_types(plan, published, float32), dict(plan.helpers)
+    for name in plan.helpers_for(SPLIT_KEY) if plan.split_rule == "ratio" else ():
+        is_text = types.get(helpers[name].source or "") == "string"
+        if is_text and _dtype_of(helpers[name]) != "binary":
+            helpers[name] = Feature.from_spec(helpers[name].to_spec() | {"dtype": "string"})
+    return dataclasses.replace(plan, helpers=helpers, key_types=types)

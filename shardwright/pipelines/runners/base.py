@@ -14,7 +14,13 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.conversion.progress import Watcher
-from shardwright.errors import JobStillRunningError, ShardwrightError, UsageError, true_cause
+from shardwright.errors import (
+    Failure,
+    JobStillRunningError,
+    ShardwrightError,
+    UsageError,
+    true_cause,
+)
 from shardwright.storage import retries
 
 Build = Callable[[Any, int], Any]
@@ -82,16 +88,12 @@ class Runner(ABC):
             raise UsageError(f"Beam cannot read its options: {' '.join(self.flags)}") from None
 
     @contextlib.contextmanager
-    def reporting(self, watcher: Watcher) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         """Raises a step's own error in place of the runner's account of it."""
-        from shardwright.conversion.failures import Failure
-
         try:
             with _without_basic_config():
                 yield
         except Exception as error:
-            if watcher.failure is not None:
-                raise watcher.failure from None
             if failure := Failure.reported_in(error):
                 raise failure.as_error() from None
             if (cause := true_cause(error)) is not error:
@@ -117,8 +119,6 @@ def wait_for(job: Any, where: str = "its runner") -> None:
 def _final_state(job: Any, where: str) -> str | None:
     """Beam raises alike when a job fails and when asking about it does. Only its state tells."""
     from apache_beam.runners.runner import PipelineState
-
-    from shardwright.conversion.failures import Failure
 
     pauses = retries.pauses()
     while True:

@@ -46,7 +46,7 @@ class Dask(Runner):
 
         address, file = self.flag("dask_client_address"), self.flag("dask_scheduler_file")
         with (
-            self.reporting(watcher),
+            self.reporting(),
             quiet(),
             quiet("distributed"),
             contextlib.ExitStack() as stack,

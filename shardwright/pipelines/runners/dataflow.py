@@ -71,7 +71,7 @@ class Dataflow(Runner):
     def run(self, build: Build, watcher: Watcher) -> str | None:
         from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
-        with self.reporting(watcher):
+        with self.reporting():
             if (staging := self.flag("staging_location")) and not storage.is_remote(staging):
                 # Beam would retry for minutes instead.
                 Path(staging).mkdir(parents=True, exist_ok=True)

@@ -35,7 +35,7 @@ class Direct(Runner):
     def run(self, build: Build, watcher: Watcher) -> None:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-        with self.reporting(watcher), quiet():
+        with self.reporting(), quiet():
             # DirectRunner would first try to download Prism, and the other modes listen on every
             # interface.
             pipeline = self.pipeline(

@@ -21,7 +21,7 @@ class Other(Runner):
         return not in_this_process and kinds.isdisjoint(StandardOptions.LOCAL_RUNNERS)
 
     def run(self, build: Build, watcher: Watcher) -> str | None:
-        with self.reporting(watcher), quiet():
+        with self.reporting(), quiet():
             pipeline = self.pipeline(self._create())
             build(pipeline, 1)
             job = pipeline.run()

@@ -1,7 +1,7 @@
 """Steps that run twice, at the same moment, or after the job has ended, as on Dataflow."""
 
+import dataclasses
 import functools
-import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,25 +15,25 @@ import shardwright as sw
 from shardwright import storage
 from shardwright.conversion import attempts, infer_schema, status, verify_shards
 from shardwright.conversion import publish as publishing
-from shardwright.conversion.job import Run
 from shardwright.conversion.job_files import read_job
-from shardwright.transforms import conversion as graph
+from shardwright.transforms.conversion import ListFiles, convert_files
 from tests.stores import files_in, shards_in
 from tests.support import column, write_parquet
 
-STEPS = ["begin", "work", "gather", "publish", "conclude"]
+STEPS = ["begin", "apply", "decide", "conclude"]
 _real = {name: getattr(attempts, name) for name in STEPS}
-_real_finish = verify_shards.finish
+_real_finish = verify_shards.join_and_prove
 
 
 def _step(name, *arguments):
     """Found by name when the graph is unpickled, so that it sees the test's `_attempting`."""
-    return _attempting(functools.partial(_attempt, name, pickle.dumps(arguments)))
+    listed = (*arguments[:-1], list(arguments[-1])) if name != "begin" else arguments
+    return _attempting(functools.partial(_attempt, name, listed))
 
 
 def _attempt(name, arguments):
-    outcome = _real[name](*pickle.loads(arguments))
-    return (outcome[0], list(outcome[1])) if name in ("begin", "gather") else outcome
+    outcome = _real[name](*arguments)
+    return outcome if name == "conclude" else list(outcome)
 
 
 def _attempting(attempt):
@@ -61,10 +61,9 @@ def source(tmp_path):
 
 
 def without_launcher(source, output, **options):
-    job = read_job(source, output, options)
-    run = Run(job.source, job.output, job.options, job.declared, awaited=False)
+    job = dataclasses.replace(read_job(source, output, options), awaited=False)
     pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
-    graph.conversion(pipeline | graph.start(run, 1), run)
+    convert_files(pipeline | ListFiles(job), job)
     return pipeline.run()
 
 
@@ -116,7 +115,7 @@ def test_every_step_may_repeat_in_a_store(source, out, any_store, attempting):
 def test_an_attempt_that_outlives_the_job_harms_nothing(source, any_store, monkeypatch):
     output, made = f"{any_store}/out", []
     monkeypatch.setitem(globals(), "_attempting", lambda attempt: made.append(attempt) or attempt())
-    monkeypatch.setattr(verify_shards, "finish", _finish)
+    monkeypatch.setattr(verify_shards, "join_and_prove", _finish)
     without_launcher(source, output, shards=1, compression="gzip")
     published = contents(output)
 
@@ -127,8 +126,8 @@ def test_an_attempt_that_outlives_the_job_harms_nothing(source, any_store, monke
     assert contents(output) == published
 
 
-def _finish(run, item):
-    return _attempting(functools.partial(_real_finish, run, item))
+def _finish(*arguments):
+    return _attempting(functools.partial(_real_finish, *arguments))
 
 
 def test_a_crash_just_after_the_swap_is_made_good(source, out, monkeypatch):
@@ -160,9 +159,9 @@ def test_a_run_that_is_stopped_while_it_publishes_stays_whole(source, any_store,
     assert not [name for name in files_in(output) if name.startswith("_staging")]
 
 
-def _finish_badly(run, item):
-    finished = _real_finish(run, item)
-    if "00001-of" in item.path:
+def _finish_badly(job, totals, packing):
+    finished = _real_finish(job, totals, packing)
+    if "00001-of" in packing.name:
         raise MemoryError("out of memory")
     return finished
 
@@ -170,7 +169,7 @@ def _finish_badly(run, item):
 def test_a_job_that_fails_alone_leaves_no_shard(source, any_store, monkeypatch):
     output = f"{any_store}/out"
     with monkeypatch.context() as patch:
-        patch.setattr(verify_shards, "finish", _finish_badly)
+        patch.setattr(verify_shards, "join_and_prove", _finish_badly)
         with pytest.raises(RuntimeError, match="MemoryError: out of memory"):
             without_launcher(source, output, shards=2)
 
@@ -179,13 +178,13 @@ def test_a_job_that_fails_alone_leaves_no_shard(source, any_store, monkeypatch):
 
 
 def test_an_error_among_lazy_items_is_reported_cleanly(source, out, monkeypatch):
-    plan_tasks = infer_schema.plan_tasks
+    plan_tasks = infer_schema.divide_into_tasks
 
-    def cut_short(run, state):
-        yield from plan_tasks(run, state)
+    def cut_short(*arguments):
+        yield from plan_tasks(*arguments)
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(infer_schema, "plan_tasks", cut_short)
+    monkeypatch.setattr(infer_schema, "divide_into_tasks", cut_short)
     with pytest.raises(sw.OutputError, match=r"^cannot write to .*No space left"):
         sw.convert(source, out)
     assert not list(out.glob("span-*"))

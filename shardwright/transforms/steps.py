@@ -1,0 +1,188 @@
+"""How a step's plain function is spread over workers, and how its results are merged in a tree.
+
+The graph is a single chain, without side inputs, tags or Reshuffle, since the Dask runner gets
+those wrong.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+
+from shardwright.conversion import attempts
+from shardwright.conversion.attempts import Placed, Work
+from shardwright.conversion.job import Job
+
+beam.coders.registry.register_coder(Work, beam.coders.PickleCoder)
+
+_Group = tuple[Any, Iterable[Work]]
+
+
+@dataclasses.dataclass(eq=False)
+class Step(beam.PTransform):
+    """A transform of one job's work."""
+
+    job: Job
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+
+@dataclasses.dataclass(eq=False)
+class Expand(Step):
+    """Turns each value into any number of others, which `function` gives their places."""
+
+    function: Callable[[Job, Any, Any], Placed]
+    is_light: bool = True
+    """Then one machine does not spread it."""
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        step = _Expand(self.job, self.function)
+        if self.is_light and self.job.on_one_machine:
+            return works | "Alone" >> beam.Map(_alone) | "Apply" >> beam.ParDo(step)
+        return _grouped(works, "Spread", _own_place) | "Apply" >> beam.ParDo(step)
+
+
+@dataclasses.dataclass(eq=False)
+class ForEach(Step):
+    """Turns each value into one other, in the same place."""
+
+    function: Callable[[Job, Any, Any], Any]
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        step = _Each(self.job, self.function)
+        return _grouped(works, "Spread", _own_place) | "Apply" >> beam.ParDo(step)
+
+
+@dataclasses.dataclass(eq=False)
+class ForEachPage(Step):
+    """Gives `function` the number of a page and its values, in order."""
+
+    function: Callable[[Job, Any, int, list[Any]], Placed]
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        step = _Apply(self.job, self.function)
+        return _grouped(works, "By page", _page) | "Apply" >> beam.ParDo(step)
+
+
+@dataclasses.dataclass(eq=False)
+class Merge(Step):
+    """Sums up each page with `fold`, and gives only those sums to `decide`, on one worker."""
+
+    fold: Callable[[Job, Any, int, list[Any]], Any]
+    decide: Callable[[Job, Any, list[Any]], Any]
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        fold, decide = _Fold(self.job, self.fold), _Decide(self.job, self.decide)
+        if self.job.on_one_machine:
+            pages = _grouped(works, "Gather", _one_key) | "Fold" >> beam.Map(fold.all_pages)
+        else:
+            folded = _grouped(works, "By page", _page) | "Fold" >> beam.ParDo(fold)
+            pages = _grouped(folded, "Gather", _one_key)
+        return pages | "Decide" >> beam.ParDo(decide)
+
+
+@dataclasses.dataclass(eq=False)
+class Once(beam.PTransform):
+    """Runs `function` once. Dask keeps as many partitions as there are first elements: `lanes`."""
+
+    function: Callable[[], Iterable[Any]]
+    lanes: int = 1
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
+        lanes = pipeline | "Lanes" >> beam.Create(range(self.lanes), reshuffle=False)
+        return lanes | "Begin" >> beam.FlatMap(_in_first_lane, self.function)
+
+
+class Conclude(Step):
+    """Gives the job's `Result`, once the runner has settled on one attempt's, or raises."""
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        return _grouped(works, "Settle", _one_key) | "End" >> beam.Map(_conclude, self.job)
+
+
+@dataclasses.dataclass(eq=False)
+class _Apply(beam.DoFn):
+    job: Job
+    function: Callable[..., Any]
+
+    def process(self, group: _Group) -> Iterator[Work]:
+        return attempts.apply(self.job, self.function, group[1])
+
+
+class _Expand(_Apply):
+    def process(self, group: _Group) -> Iterator[Work]:
+        def step(job: Job, context: Any, page: int, values: list[Any]) -> Placed:
+            return self.function(job, context, *values)
+
+        return attempts.apply(self.job, step, group[1])
+
+
+class _Each(_Apply):
+    def process(self, group: _Group) -> Iterator[Work]:
+        (_, index), works = group
+
+        def step(job: Job, context: Any, page: int, values: list[Any]) -> Placed:
+            result = self.function(job, context, *values)
+            for name, amount in getattr(result, "counters", {}).items():
+                Metrics.counter("shardwright", name).inc(amount)
+            return [(page, index, result)]
+
+        return attempts.apply(self.job, step, works)
+
+
+class _Fold(_Apply):
+    def process(self, group: _Group) -> Iterator[Work]:
+        def step(job: Job, context: Any, page: int, values: list[Any]) -> Placed:
+            return [(page, 0, self.function(job, context, page, values))]
+
+        return attempts.apply(self.job, step, group[1])
+
+    def all_pages(self, group: _Group) -> _Group:
+        pages = itertools.groupby(sorted(group[1], key=_page), _page)
+        return 0, [work for page in pages for work in self.process(page)]
+
+
+class _Decide(_Apply):
+    def process(self, group: _Group) -> Iterator[Work]:
+        return attempts.decide(self.job, self.function, group[1])
+
+
+def _grouped(works: beam.PCollection, label: str, key: Callable[[Work], Any]) -> beam.PCollection:
+    kind = beam.typehints.KV[key.__annotations__["return"], Work]
+    keyed = works | f"{label}: key" >> beam.Map(_keyed, key).with_output_types(kind)
+    return keyed | label >> beam.GroupByKey()
+
+
+def _keyed(work: Work, key: Callable[[Work], Any]) -> tuple[Any, Work]:
+    return key(work), work
+
+
+def _own_place(work: Work) -> tuple[int, int]:
+    return work.page, work.index
+
+
+def _page(work: Work) -> int:
+    return work.page
+
+
+def _one_key(work: Work) -> int:
+    return 0
+
+
+def _alone(work: Work) -> _Group:
+    return 0, [work]
+
+
+def _in_first_lane(lane: int, function: Callable[[], Iterable[Any]]) -> Iterable[Any]:
+    return function() if lane == 0 else ()
+
+
+def _conclude(group: _Group, job: Job) -> Any:
+    return attempts.conclude(job, group[1])
