@@ -95,8 +95,9 @@ def _numbers(value: Any) -> Any:
 
 def _delimiter(value: Any) -> Any:
     sign = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value).lower(), value)
-    if not isinstance(sign, str) or len(sign) != 1 or not sign.isascii() or sign in '"\r\n':
-        raise ValueError(f"{value!r} is not one ASCII sign such as ';', or the word tab")
+    is_sign = isinstance(sign, str) and sign.isascii() and not {*sign} & {*'"\r\n'}
+    if sign != "spaces" and not (is_sign and (len(sign) == 1 or re.fullmatch(r"[^\w\\]+", sign))):
+        raise ValueError(f"{value!r} is not ASCII signs such as ';' or '::', nor tab or spaces")
     return sign
 
 
@@ -146,10 +147,10 @@ class Options(BaseModel):
     format: Annotated[str | None, Lower] = option(None, "the kind of source, if in doubt", "NAME")
     columns: Names | None = option(None, "keep only these columns", "A,B", min_length=1)
     header: Names | None = option(
-        None, "names for CSV files without a header, or first-row", "A,B", min_length=1
+        None, "names for CSV files without a header; first-row if there is one", "A,B", min_length=1
     )
     delimiter: Annotated[str, BeforeValidator(_delimiter)] | None = option(
-        None, "the sign between CSV cells (default: the one that the file shows)", "SIGN|tab"
+        None, "the sign between CSV cells (default: the one that the file shows)", "SIGN|tab|spaces"
     )
     quoting: Annotated[Literal["double", "backslash", "none"], BeforeValidator(_folded)] | None = (
         option(None, "how a CSV cell writes a quote in its text", "double|backslash|none")

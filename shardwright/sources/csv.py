@@ -2,19 +2,20 @@
 
 import bisect
 import contextlib
+import io
 import itertools
 import json
 import re
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from shardwright import storage
-from shardwright.errors import SourceError, count
+from shardwright.errors import SourceError, count, some
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import names_in
@@ -31,14 +32,16 @@ from shardwright.sources.base import (
 )
 from shardwright.sources.batches import column_of
 from shardwright.sources.csv_dialects import Settings
-from shardwright.sources.csv_rows import BLOCK_BYTES, Dialect
+from shardwright.sources.csv_rows import ALIGNED, BLOCK_BYTES, STAND_IN, Dialect
 from shardwright.sources.csv_types import THOUSANDS, Guess
 from shardwright.sources.images.formats import has_picture_suffix, read_head
 from shardwright.sources.images.locating import files_near, leads_to_file
 
 _MOST_MARKS = 1024
 """Places where reading can start. Every task carries its file's list of them."""
-_INDEX = "index"
+_INDEX_NAMES = ("index", "level_0")
+"""As pandas names an index that becomes a column."""
+_GROUPED = "may hold a sign for thousands; remove the sign, or declare the dtype string"
 
 
 class _Note(NamedTuple):
@@ -64,11 +67,24 @@ class Csv(Source):
         return super().claims(sample)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        return super().select((one for one in files if not has_picture_suffix(one.name)), ignored)
+        tables = (one for one in files if not has_picture_suffix(one.name))
+        units = super().select(tables, ignored)
+        if first := next(units, None):
+            yield from itertools.chain([first], units)
+        elif ignored:
+            raise SourceError(
+                f"the source holds no .csv or .tsv file, only {some(sorted(ignored))}; nothing was "
+                "published.\nName each file that is to be read as CSV."
+            )
 
     def describe(self, unit: Unit) -> Description:
         drops = any(spec.get("drop") for spec in self.declared.features.values())
-        settings = Settings(**self.settings, hides_cells=drops or self.columns is not None)
+        given: dict[str, Any] = {"delimiter": STAND_IN} if self._long_delimiter else {}
+        settings = Settings(
+            **self.settings | given,
+            hides_cells=drops or self.columns is not None,
+            known=frozenset(name.casefold() for name in self._spelt),
+        )
         with self._opened(unit) as file:
             if (scan := csv_scans.scan(file, settings)) is None:
                 return Description({}, 0, 0)
@@ -82,8 +98,10 @@ class Csv(Source):
         features: dict[str, Feature | str] = {}
         for name, one in columns:
             specs = self.declared.specs_for(name).values()
-            feature = one.feature([str(spec["dtype"]) for spec in specs if "dtype" in spec])
-            features[name] = "two columns have this name" if name in features else feature
+            typing = (spec for spec in specs if "dtype" in spec or "parse" in spec)
+            feature = one.feature([str(spec.get("dtype", "date32")) for spec in typing])
+            twice = "two columns have this name (--header first-row,A,B renames them)"
+            features[name] = twice if name in features else feature
         return Description(
             features,
             marks[-1][0],
@@ -104,7 +122,12 @@ class Csv(Source):
             with self._opened(unit) as file:
                 blocks = _blocks(file, dialect, note.marks[first:])
                 while position < stop and (block := next(blocks, None)):
-                    cells, misfits, _ = csv_rows.parse(dialect, block)
+                    cells, misfits, *_ = csv_rows.parse(dialect, block)
+                    if signs := self._long_delimiter:  # A quoted cell may hold them.
+                        texts = [
+                            pc.replace_substring(one, STAND_IN, signs) for one in cells.columns
+                        ]
+                        cells = pa.RecordBatch.from_arrays(texts, cells.column_names)
                     skip, end = max(0, start - position), min(len(cells), stop - position)
                     if skip < end:
                         rows, problems = _typed(cells[skip:end], note, users)
@@ -117,20 +140,32 @@ class Csv(Source):
                         yield Batch(rows, [origin], problems=problems)
                     position += len(cells)
 
+    @property
+    def _long_delimiter(self) -> str:
+        signs: str = self.settings.get("delimiter", "")
+        return signs if len(signs) > 1 and signs != ALIGNED else ""
+
+    @property
+    def _spelt(self) -> list[str]:
+        """The columns that the job names."""
+        spelt = [*map(self.declared.column_of, self.declared.features), *(self.columns or ())]
+        return spelt + [name for name in names_in(self.declared.structure) if name]
+
     def _names(self, header: list[str], guesses: list[Guess]) -> list[str]:
         """A name that the job spells in another case takes the job's spelling."""
-        spelt = [*map(self.declared.column_of, self.declared.features), *(self.columns or ())]
-        spelt += [name for name in names_in(self.declared.structure) if name]
-        spelling = {name.casefold(): name for name in reversed(spelt) if name not in header}
+        spelt, taken = dict.fromkeys(self._spelt), set(header)
+        spelling = {name.casefold(): name for name in reversed(spelt) if name not in taken}
         names = [name if name in spelt else spelling.get(name.casefold(), name) for name in header]
         for column, (name, guess) in enumerate(zip(header, guesses, strict=True)):
             if not name and (guess.has_values or guess.has_null_words):
-                if column or _INDEX in names:
+                free = [one for one in _INDEX_NAMES if one not in names]
+                if column or not free:
                     raise ValueError(
                         f"column {column + 1} holds values but has no name in the header.\n"
-                        "Name it there. If the file has no header, add --header A,B"
+                        "Name it there, or with --header first-row,A,B. If the file has no "
+                        "header, add --header A,B"
                     )
-                names[0] = _INDEX
+                names[0] = free[0]
         return names
 
     def _remarks(
@@ -143,6 +178,9 @@ class Csv(Source):
                 f"Skipped {count(scan.found.blanks, 'blank row')} in {unit.name}; "
                 "--null '' would keep such rows as nulls."
             )
+        if scan.found.empties:
+            rows = count(scan.found.empties, "row")
+            yield f"Kept {rows} of empty cells in {unit.name}, as nulls."
         for name, guess in columns:
             is_used = self.columns is None or name in self.columns
             is_guessed = self.declared.specs_for(name) == {name: {}}
@@ -168,17 +206,21 @@ class Csv(Source):
             raise _refusal(unit, str(error)) from None
 
     def _plain_path(self, unit: Unit) -> str:
-        """Gzip and other encodings can only be read from the start, so are undone once for all."""
+        """Gzip, other encodings and long delimiters are undone once for all, in a copy."""
         (file,), encoding = unit.files, self.settings.get("encoding", "utf-8")
         is_packed = file.path.lower().endswith(".gz")
-        if not is_packed and encoding == "utf-8":
+        signs = self._long_delimiter.encode()
+        if not is_packed and encoding == "utf-8" and not signs:
             return file.path
-        key = xxhash.xxh3_128_hexdigest(ascii((file, encoding)).encode())
+        key = xxhash.xxh3_128_hexdigest(ascii((file, encoding, signs)).encode())
         if not storage.stat(path := storage.join(self.scratch, f"csv-{key}")):
             with storage.open_input(file.path) as stream, storage.create(path) as sink:
                 plain = pa.CompressedInputStream(stream, "gzip") if is_packed else stream
-                text = pa.transcoding_input_stream(plain, encoding, "utf-8")
-                shutil.copyfileobj(text, sink, BLOCK_BYTES)
+                text = io.BufferedReader(pa.transcoding_input_stream(plain, encoding, "utf-8"))
+                while block := text.read(BLOCK_BYTES) + text.readline(csv_rows.MAX_ROW_BYTES):
+                    if signs and STAND_IN.encode() in block:
+                        raise ValueError("it holds the byte 0x1F, so needs a delimiter of one sign")
+                    sink.write(block.replace(signs, STAND_IN.encode()) if signs else block)
         return path
 
 
@@ -204,8 +246,7 @@ def _typed(
         if name in users:
             columns[name] = csv_types.typed(column, kind, is_tidy, users[name])
             problems += [
-                Problem(row, name, "may be written with a point for thousands; remove the point")
-                for row in csv_types.doubtful_wholes(column, kind, users[name])
+                Problem(row, name, _GROUPED) for row in csv_types.grouped(column, kind, users[name])
             ]
     rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
     return rows if columns else cells.select([]), problems

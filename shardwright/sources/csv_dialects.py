@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,18 +13,14 @@ import pyarrow as pa
 
 from shardwright.errors import count, some
 from shardwright.sources import csv_rows
-from shardwright.sources.csv_rows import BOM, DELIMITERS, SPARK, Dialect
-from shardwright.sources.csv_types import NULL_WORDS
-from shardwright.sources.images.formats import has_picture_suffix
+from shardwright.sources.csv_headers import GAP, NUMBER, Holds, judge
+from shardwright.sources.csv_rows import ALIGNED, BOM, DELIMITERS, ESCAPING, UNQUOTED, Dialect
 
 FIRST_ROW = "first-row"
-"""As `--header`, it says that the first row holds the names, whatever it looks like."""
+"""As `--header`, it says that the first row holds the names, whatever it looks like. Any
+names after it replace them."""
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 200
-_NUMBER = r"[-+]?((\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)"
-_VALUE = re.compile(rf"{_NUMBER}|true|false|\d+[-/.:]\d+[-/.:]\d[\d:. tz+-]*", re.IGNORECASE)
-_GAP = re.compile(f"|{NULL_WORDS}")
-_YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,8 @@ class Settings:
     encoding: str = "utf-8"
     hides_cells: bool = False
     """Some column is left out. A row in doubt might hold it anywhere, so no message quotes one."""
+    known: frozenset[str] = frozenset()
+    """The columns that the job names, in lower case."""
 
     def show(self, cells: list[str]) -> str:
         if self.hides_cells:
@@ -72,8 +70,11 @@ def sniff(file: pa.NativeFile, settings: Settings, quoting: str) -> Head | None:
     if len(head) < file.size():
         head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
     text, mark = head.decode("utf-8-sig"), len(BOM) * head.startswith(BOM)
-    names = [] if list(settings.header) == [FIRST_ROW] else list(settings.header)
-    delimiter = settings.delimiter or _delimiter(text, quoting, len(names))
+    has_header = tuple(settings.header[:1]) == (FIRST_ROW,)
+    names = list(settings.header[has_header:])
+    delimiter = settings.delimiter or _delimiter(text, quoting, len(names), has_header)
+    if delimiter == " " and _is_aligned(text, quoting, len(names)):
+        delimiter = ALIGNED
     dialect = Dialect(delimiter, quoting, names, start=mark, nulls=settings.null)
     rows = list(_rows(text, dialect))
     if not rows and names:
@@ -86,39 +87,50 @@ def sniff(file: pa.NativeFile, settings: Settings, quoting: str) -> Head | None:
             "its header passes the limit of 1 MB, or of 128 KB for one name. Shorten the names, or "
             "save the table as Parquet"
         )
-    place, is_comment = _header_place(rows, len(names))
+    place, is_comment = _header_place(rows, names, has_header, settings)
     first, body = rows[place], [row.cells for row in rows[place + 1 :]]
     begin, end = (mark + len(text[:stop].encode()) for stop in (first.start, first.end))
     titles, line = len(re.findall(r"\r\n?|\n", text[: first.start])), head[begin:end]
-    if names and names != [cell.strip() for cell in first.cells]:
-        if all(len(row.cells) != len(names) for row in rows):
-            raise ValueError(
-                f"--header gives {count(len(names), 'name')}, but its first row has "
-                f"{count(len(first.cells), 'cell')}. Name every column, and check --delimiter"
-            )
+    if names and not _spells(first, names) and all(len(row.cells) != len(names) for row in rows):
+        raise ValueError(
+            f"--header gives {count(len(names), 'name')}, but its first row has "
+            f"{count(len(first.cells), 'cell')}. Name every column, or give the --delimiter, "
+            "such as ';', '::' or spaces"
+        )
+    if names and not has_header and not _spells(first, names):
+        _refuse_old_names(first.cells, body, names, settings)
+        fitting = [text[row.start : row.end] for row in rows if len(row.cells) == len(names)]
+        is_padded = all(_is_padded(dialect, one.encode()) for one in fitting)
         # Rows of nulls at the top are rows like any other.
-        return Head(dialect._replace(start=begin if place else mark), b"", titles * bool(place))
-    unquoted = re.sub(rb'"[^"]*"', b"x", line[2 * is_comment :])
-    is_padded = delimiter != " " and dialect.occurs(r"(^|SEP) | (SEP|\r|\n|$)", unquoted)
-    dialect = dialect._replace(is_padded=is_padded, start=end)
+        dialect = dialect._replace(start=begin if place else mark, is_padded=is_padded)
+        return Head(dialect, b"", titles * bool(place))
+    dialect = dialect._replace(is_padded=_is_padded(dialect, line[2 * is_comment :]), start=end)
     list(csv_rows.blocks(file, dialect, begin, end))  # Checks the header's own quotes.
-    spelt = csv_rows.fully_escaped(dialect, line[2 * is_comment :]).decode()
-    names = [cell.strip() for cell in next(reader(io.StringIO(spelt, newline=""), dialect))]
+    if not names:
+        spelt = csv_rows.plain(dialect, line[2 * is_comment :]).decode()
+        names = [cell.strip() for cell in next(reader(io.StringIO(spelt, newline=""), dialect))]
+        if body and all(len(row) == len(names) + 1 for row in body):
+            is_quoted = all(text[row.start] == '"' for row in rows[place:])
+            names = _widened(names, body, is_quoted)
     if not (settings.header or is_comment):
-        is_under_title = place > 0 and rows[place - 1].end == first.start
-        is_under_title &= len(rows[place - 1].cells) < len(names) and not settings.delimiter
-        _refuse_doubt(names, body, rows[0].cells if is_under_title else None, settings, delimiter)
+        above = rows[place - 1] if place else first
+        is_under_title = above.end == first.start and len(above.cells) < len(names)
+        title = rows[0].cells if is_under_title and not settings.delimiter else None
+        _refuse_doubt(names, body, title, settings, delimiter)
     return Head(dialect._replace(header=names), line, titles)
 
 
-def reader(lines: io.StringIO, dialect: Dialect) -> Iterator[list[str]]:
+def reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
     """For a few rows of any width. Ends at a cell that is too long for Python's reader."""
+    if is_aligned := dialect.delimiter == ALIGNED:
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     try:
         yield from csv.reader(
             lines,
-            delimiter=dialect.delimiter,
-            quoting=csv.QUOTE_NONE if dialect.quoting == "none" else csv.QUOTE_MINIMAL,
-            escapechar="\\" if dialect.quoting in ("backslash", SPARK) else None,
+            delimiter=dialect.sign,
+            quoting=csv.QUOTE_NONE if dialect.quoting in UNQUOTED else csv.QUOTE_MINIMAL,
+            escapechar="\\" if dialect.quoting in ESCAPING else None,
+            skipinitialspace=is_aligned,
         )
     except csv.Error:
         return
@@ -135,23 +147,63 @@ def _rows(text: str, dialect: Dialect) -> Iterator[_Row]:
         start = lines.tell()
 
 
-def _delimiter(text: str, quoting: str, width: int) -> str:
+def _delimiter(text: str, quoting: str, width: int, has_header: bool) -> str:
     """csv.Sniffer is misled by a title, and by decimal commas."""
-    spaced = list(_rows(text, Dialect(" ", quoting, [])))
-    numbers = spaced[max(1, _comments(spaced)) :] or spaced
-    if numbers and all(len(row.cells) == len(numbers[0].cells) > 1 for row in numbers):
-        # As np.savetxt writes by default. Telephone numbers under a name stay one column.
-        cells = [cell for row in numbers for cell in row.cells]
-        is_bare = _comments(spaced) or _are_numbers(spaced[0].cells) or "." in cells[-1]
-        if is_bare and _are_numbers(cells) and "," not in "".join(cells):
-            return " "
+    if _is_spaced(text, quoting, width):
+        return " "
 
     def merit(delimiter: str) -> tuple[object, ...]:
         rows = list(_rows(text, Dialect(delimiter, quoting, [])))
         rows = rows[_comments(rows) :]
         return bool(rows) and len(rows[0].cells) == width, *_regularity(rows)
 
-    return max(DELIMITERS, key=merit)
+    best = max(DELIMITERS, key=merit)
+    top = list(itertools.islice(_rows(text, Dialect(best, quoting, [])), 2))
+    is_lone = len(top) == 2 and len(top[0].cells) == 1 and top[0].end == top[1].start
+    if has_header and not width and is_lone and not top[0].cells[0].startswith("#"):
+        return next((sign for sign in DELIMITERS if sign not in text), best)
+    return best
+
+
+def _is_spaced(text: str, quoting: str, width: int) -> bool:
+    """Whether spaces divide columns, and not the words or telephone numbers of a single one."""
+    rows = list(_rows(text, Dialect(ALIGNED, quoting, [])))
+    body = [row.cells for row in rows[max(1, _comments(rows)) :] or rows]
+    if not body or any(len(row) != (width or len(body[0])) or len(row) < 2 for row in body):
+        return False
+    bare = re.sub('"[^"]*"', '"', text[rows[_comments(rows)].start : rows[-1].end])
+    if re.search("[,;|]", bare) or ("\t" in bare and _widths(text, "\t", quoting, width)):
+        return False
+    first, columns = rows[0].cells, list(zip(*body, strict=True))
+    numeric = [_are_numbers(c for c in column if not GAP.fullmatch(c)) for column in columns]
+    if all(numeric) and (_comments(rows) or "." in body[-1][-1]):
+        return True
+    has_number = any(
+        is_one and _are_numbers([c]) for is_one, c in zip(numeric, first, strict=False)
+    )
+    is_shown = width or has_number or bare.startswith('" "') or (any(numeric) and "  " in bare)
+    return bool(is_shown) and len(body[0]) - len(first) in (0, bare.startswith('"'))
+
+
+def _widths(text: str, delimiter: str, quoting: str, width: int) -> int:
+    """How many of the first rows have this width, or else the commonest."""
+    widths = Counter(len(row.cells) for row in _rows(text, Dialect(delimiter, quoting, [])))
+    return widths[width] if width else max(widths.values(), default=0)
+
+
+def _is_aligned(text: str, quoting: str, width: int) -> bool:
+    """Whether spaces come in runs. Otherwise two in a row enclose an empty cell."""
+    runs, single = (_widths(text, one, quoting, width) for one in (ALIGNED, " "))
+    rows = list(_rows(text, Dialect(" ", quoting, [])))
+    is_ragged = all("" in row.cells for row in rows)
+    return runs > single or (runs == single > 0 and is_ragged)
+
+
+def _is_padded(dialect: Dialect, line: bytes) -> bool:
+    """Whether every delimiter has a space beside it."""
+    cells = re.sub(rb'"[^"]*"', b"x", line).rstrip(b"\r\n").split(dialect.sign.encode())
+    spaced = (a.endswith(b" ") or b.startswith(b" ") for a, b in itertools.pairwise(cells))
+    return len(cells) > 1 and dialect.quoting not in ("backslash", csv_rows.COPY) and all(spaced)
 
 
 def _regularity(rows: list[_Row]) -> tuple[float, bool, int]:
@@ -173,21 +225,56 @@ def _comments(rows: list[_Row]) -> int:
     return lines if lines < len(rows) and _are_numbers(rows[lines].cells) else 0
 
 
-def _are_numbers(cells: list[str]) -> bool:
-    return all(re.fullmatch(_NUMBER, cell.strip()) for cell in cells)
+def _are_numbers(cells: Iterable[str]) -> bool:
+    return all(re.fullmatch(NUMBER, cell.strip()) for cell in cells)
 
 
-def _header_place(rows: list[_Row], named: int) -> tuple[int, bool]:
+def _spells(row: _Row, names: list[str]) -> bool:
+    return [cell.strip().casefold() for cell in row.cells] == [name.casefold() for name in names]
+
+
+def _header_place(
+    rows: list[_Row], names: list[str], has_header: bool, settings: Settings
+) -> tuple[int, bool]:
     """The table's first row, and whether that is a header behind `# `."""
     if lines := _comments(rows):
         last = rows[lines - 1].cells
-        is_header = not named and len(last) - (last[0] == "#") == len(rows[lines].cells)
+        is_header = has_header or not names
+        is_header &= len(last) - (last[0] == "#") == len(rows[lines].cells)
         return lines - is_header, is_header
-    if named:
-        return 0, False
+    if marked := next((i for i, row in enumerate(rows) if not row.cells[0].startswith("#")), 0):
+        below = [row.cells for row in rows[marked + 1 :]]
+        is_header = judge(rows[marked].cells, below, settings.null) == Holds.NAMES
+        if is_header or _spells(rows[marked], names):
+            return marked, False
     width = max(Counter(row.extent for row in rows[::-1]).most_common(1)[0][0], rows[0].extent)
-    wide = (i for i, row in enumerate(rows) if width == 1 or row.extent > max(1, width // 2))
-    return next(wide), False
+    place = next(i for i, row in enumerate(rows) if width == 1 or row.extent > max(1, width // 2))
+    if has_header and len(rows[0].cells) + 1 == len(names):
+        return 0, False
+    return place if has_header or not names or _spells(rows[place], names) else 0, False
+
+
+def _widened(names: list[str], body: list[list[str]], is_quoted: bool) -> list[str]:
+    """The names for rows that all have one cell more: an empty last one, or R's row names."""
+    if not any(row[-1].strip() for row in body):
+        return [*names, ""]
+    if is_quoted and len({row[0] for row in body}) == len(body):
+        return ["", *names]
+    return names
+
+
+def _refuse_old_names(
+    first: list[str], body: list[list[str]], names: list[str], settings: Settings
+) -> None:
+    """Taking a header for values would add a row, and turn numbers into text."""
+    holds = judge(first, body, settings.null)
+    is_shared = any(cell.strip() == name for cell, name in zip(first, names, strict=False))
+    if holds == Holds.NAMES or (is_shared and holds == Holds.LIKELY_NAMES and body):
+        raise ValueError(
+            f"its first row ({settings.show(first)}) looks like a header, with other names than "
+            f"--header gives.\nTo replace them, write --header {FIRST_ROW},A,B. If it holds "
+            "values, name its words for a missing number with --null"
+        )
 
 
 def _refuse_doubt(
@@ -198,46 +285,23 @@ def _refuse_doubt(
     delimiter: str,
 ) -> None:
     """Taking a row of values for the header would lose it."""
-    rows = [[cell.strip() for cell in row] for row in body if len(row) == len(names)]
-    rows = [row for row in rows if row != names]
-    values, is_named, recurs = [], False, False
-    for column, name in enumerate(names):
-        cells = [row[column] for row in rows]
-        filled = [cell for cell in cells if cell not in settings.null and not _GAP.fullmatch(cell)]
-        is_typed = bool(filled) and all(map(_VALUE.fullmatch, filled))
-        if _VALUE.fullmatch(name):
-            if not filled or any(map(_VALUE.fullmatch, filled)):
-                values.append((name, filled))
-        elif name in settings.null or _GAP.fullmatch(name):
-            recurs |= is_typed and bool(name or column)
-        else:
-            is_named |= is_typed
-            recurs |= name in cells
-    has_paths = any(map(has_picture_suffix, names))
-    if is_named and not has_paths:
+    holds = judge(names, body, settings.null, settings.known)
+    if holds == Holds.NAMES:
         return
-    if has_paths or ((recurs or values) and not _are_labels(names, values)):
+    if title and not title[0].startswith("#"):
+        raise ValueError(
+            f"its first line ({settings.show(title)}) may be a title above "
+            f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "
+            f"{delimiter!r}. For the name of a single column, add --header {FIRST_ROW}"
+        )
+    if re.match("# (?!of )", names[0]) and body and judge(body[0], body[1:], settings.null):
+        raise ValueError(
+            f"its first line ({settings.show(names)}) may be a comment, or the header.\nFor a "
+            f"comment, repeat the header's names in --header A,B. If not, add --header {FIRST_ROW}"
+        )
+    if holds < Holds.LIKELY_NAMES:
         raise ValueError(
             f"its first row ({settings.show(names)}) may hold values, or the columns' names.\n"
             "If it holds values, add a header, or name the columns with --header A,B. If it holds "
             f"names, add --header {FIRST_ROW}"
         )
-    if title and not title[0].startswith("#"):
-        raise ValueError(
-            f"its first line ({settings.show(title)}) may be a title above "
-            f"{count(len(names), 'column')}, or the header.\nFor a title, add --delimiter "
-            f"{delimiter!r}. For the name of a single column, give a --delimiter that no cell holds"
-        )
-
-
-def _are_labels(names: list[str], values: list[tuple[str, list[str]]]) -> bool:
-    """Whether numbers in the first row are unlike those below: years, or pandas' 0, 1, 2."""
-    numbers, below = [name for name, _ in values], [cell for _, cells in values for cell in cells]
-    counted = [str(number) for number in range(len(names))]
-    if names == ["", *counted[:-1]] and len(names) > 1:
-        return True
-    if names == counted and len(names) > 2:
-        return bool(below) and not any(cell.lstrip("-").isdigit() for cell in below)
-    are_years = len(numbers) > 1 and all(map(_YEAR.fullmatch, numbers))
-    is_run = are_years and sorted(set(numbers)) in (numbers, numbers[::-1])
-    return is_run and bool(below) and not any(map(_YEAR.fullmatch, below))

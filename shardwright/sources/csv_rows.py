@@ -7,6 +7,7 @@ match the grammar of their quoting.
 import functools
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.errors import count
-from shardwright.schemas import arrays
+from shardwright.schemas import arrays, numerals
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
@@ -22,6 +23,14 @@ BOM = b"\xef\xbb\xbf"
 DELIMITERS = ",;\t|"
 SPARK = "spark"
 """The quoting `backslash` as Spark writes it, where only quoted cells hold escapes."""
+COPY = "copy"
+"""The quoting `backslash` as Postgres writes it between tabs: no quoting, and \\n for a break."""
+ESCAPING = ("backslash", SPARK, COPY)
+UNQUOTED = ("none", COPY)
+ALIGNED = "spaces"
+"""The delimiter that is any run of spaces and tabs."""
+STAND_IN = "\x1f"
+"""Takes the place of a delimiter of several signs, since Arrow knows only single ones."""
 
 
 class Dialect(NamedTuple):
@@ -30,21 +39,35 @@ class Dialect(NamedTuple):
     header: list[str]
     """A column without a name has an empty one."""
     is_padded: bool = False
-    """Spaces around the header's cells, and so around every cell."""
+    """Spaces beside every delimiter, which are not part of the cells."""
     start: int = 0
     """The first byte after the header."""
     nulls: tuple[str, ...] = ()
 
+    @property
+    def sign(self) -> str:
+        """The delimiter of a block that was made `plain`."""
+        return " " if self.delimiter == ALIGNED else self.delimiter
+
     def pattern(self, template: str) -> str:
         """With `SEP` for the delimiter, and `ESCAPE` for a backslash and a sign that needs one."""
         template = template.replace("ESCAPE", rf'\\["\\SEP{DELIMITERS}\r\n]')
-        return template.replace("SEP", rf"\x{ord(self.delimiter):02x}")
+        signs = " \t" if self.delimiter == ALIGNED else self.delimiter
+        return template.replace("SEP", "".join(rf"\x{ord(sign):02x}" for sign in signs))
 
     def occurs(self, template: str, data: bytes) -> bool:
         """Arrow's regular expressions are several times faster than Python's, and free its lock."""
-        buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(data)]
-        whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
-        return bool(pc.match_substring_regex(whole, self.pattern(template)).true_count)
+        return bool(pc.match_substring_regex(_as_cell(data), self.pattern(template)).true_count)
+
+    def replace(self, template: str, new: str, data: bytes) -> bytes:
+        return bytes(
+            pc.replace_substring_regex(_as_cell(data), self.pattern(template), new)[0].as_py()
+        )
+
+
+def _as_cell(data: bytes) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 
 class Cells(NamedTuple):
@@ -53,7 +76,9 @@ class Cells(NamedTuple):
     misfits: dict[int, str]
     """Why rows have the wrong number of cells. It quotes none: they may be of a dropped column."""
     blanks: int
-    """Rows that were skipped."""
+    """Lines that were skipped."""
+    empties: int = 0
+    """Rows of nothing but delimiters, which are kept."""
 
 
 class QuoteError(ValueError):
@@ -67,11 +92,14 @@ class QuoteError(ValueError):
 STRICT = r'^(?:(?:"(?:[^"]|"")*"|[^"SEP\r\n]*)[SEP\r\n])*$'
 """RFC 4180: every quote is in a quoted cell."""
 _ESCAPED_TEXT = r'(?:[^"\\]++|""|\\[\s\S])*+'
+_NULL_CELL = r"(?<![^SEP\r\n])\\N(?![^SEP\r\n])"
+_CONTROLS = dict(zip(b"bfnrtvN", [b"\b", b"\f", b"\n", b"\r", b"\t", b"\v", b"\\N"], strict=True))
 # Outside quotes, and inside them. A quote within a cell is a sign such as that for inches.
 _GRAMMARS = {
     "double": (r'[^"\r\n]++|(?<=[^SEP\r\n])"', r'[^"]*+(?:""[^"]*+)*+'),
     SPARK: (r'[^"\r\n]++|(?<=[^SEP\r\n])"', _ESCAPED_TEXT),
-    "backslash": (r'[^"\\\r\n]++|ESCAPE', r'(?:[^"\\]++|""|ESCAPE)*+'),
+    "backslash": (rf'[^"\\\r\n]++|ESCAPE|{_NULL_CELL}', r'(?:[^"\\]++|""|ESCAPE)*+'),
+    COPY: (rf"[^\\\r\n]++|\\[\\\t\nbfnrtv]|{_NULL_CELL}", ""),
 }
 
 
@@ -90,7 +118,7 @@ def blocks(
             yield start, data[:end]
             start, reach = start + end, size
         elif not re.fullmatch(_grammar(dialect)[1], data):
-            if dialect.quoting == "backslash":
+            if dialect.quoting in ("backslash", COPY):
                 raise QuoteError(start, "a quote or a backslash is not escaped")
             raise QuoteError(start, "a quote is never closed, or text follows the closing one")
         elif is_last:
@@ -104,7 +132,9 @@ def blocks(
 
 def _end_of_rows(data: bytes, dialect: Dialect) -> int:
     end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-    if dialect.quoting == "none" or (b'"' not in data and dialect.quoting != "backslash"):
+    if dialect.quoting == "none" or (
+        b'"' not in data and dialect.quoting not in ("backslash", COPY)
+    ):
         return end
     if dialect.quoting == "double" and dialect.occurs(STRICT, data[:end]):
         return end
@@ -120,10 +150,35 @@ def _grammar(dialect: Dialect) -> tuple[bytes, bytes]:
     return dialect.pattern(rows).encode(), dialect.pattern(begun).encode()
 
 
-def fully_escaped(dialect: Dialect, block: bytes) -> bytes:
-    """With the backslashes doubled that stand for themselves, which a reader would drop."""
-    if dialect.quoting != SPARK or b"\\" not in block:
+def plain(dialect: Dialect, block: bytes) -> bytes:
+    """As Arrow's and Python's readers need it: no runs of spaces, and no padding around quotes."""
+    block = _fully_escaped(dialect, block)
+    escape = r"\\(?s:.)|" * (dialect.quoting in ESCAPING)
+    quoted = rf'"(?:{escape}[^"]|"")*"'
+    if dialect.delimiter == ALIGNED:
+        cell = f"{quoted}|" * (dialect.quoting not in UNQUOTED) + rf"(?:{escape}[^SEP\r\n])+"
+        block = dialect.replace(f"[SEP]*({cell})[SEP]*", r"\1 ", block)
+        return dialect.replace(rf"({cell})(?: ([\r\n]|$))?", r"\1\2", block)
+    if dialect.is_padded and _has_quotes(dialect, block):
+        bare = r'[^" SEP\r\n](?:[^SEP\r\n]*[^ SEP\r\n])?'
+        cell = rf'({quoted}) *| *((?:"[^"\r\n]*")+|{bare})? *|([^SEP\r\n]*)'
+        return dialect.replace(rf"(?:{cell})([SEP\r\n]|$)", r"\1\2\3\4", block)
+    return block
+
+
+def _has_quotes(dialect: Dialect, block: bytes) -> bool:
+    return dialect.quoting not in UNQUOTED and b'"' in block
+
+
+def _fully_escaped(dialect: Dialect, block: bytes) -> bytes:
+    """With each backslash before the very sign that it stands for, since a reader just drops it."""
+    if dialect.quoting not in ESCAPING or b"\\" not in block:
         return block
+    if dialect.quoting != SPARK:
+        block = block.replace(b"\\\\", b"\xff")  # No UTF-8 text holds this byte.
+        for letter, sign in _CONTROLS.items():
+            block = block.replace(b"\\%c" % letter, b"\\" + sign)
+        return block.replace(b"\xff", b"\\\\")
     before = rf'((?:[^"\\]++|(?<=[^SEP\r\n])"|"{_ESCAPED_TEXT}"?)*+)(\\|\Z)'
     block = re.sub(dialect.pattern(before).encode(), rb"\1\2\2", block)
     if dialect.occurs(r'^(?:[^\\]|\\["\\])*$', block):
@@ -132,20 +187,26 @@ def fully_escaped(dialect: Dialect, block: bytes) -> bytes:
 
 
 def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells:
-    table, invalid = _read(dialect, block, most_misfits)
-    columns = [column.combine_chunks() for column in table.columns]
-    if dialect.is_padded:
-        columns = [_null_if_empty(pc.utf8_trim_whitespace(column)) for column in columns]
+    block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
+    text, keeps_blanks = plain(dialect, block), "" in dialect.nulls
+    columns, invalid = _read(dialect, text, most_misfits)
     # An empty cell in quotes is null too, but makes a row: it is how pandas writes a lone null.
-    filled = functools.reduce(np.logical_or, map(arrays.validity, columns)) | ("" in dialect.nulls)
-    if b'"' in block:
+    filled = functools.reduce(np.logical_or, map(arrays.validity, columns)) | keeps_blanks
+    lines, empties = len(filled) + len(invalid), 0
+    if len(columns) > 1 and not filled.all():
+        # Arrow gives the same for an empty line as for `,,`, which is a row of nulls.
+        columns, invalid = _read(dialect, text, most_misfits, skips_empty_lines=True)
+        empties = len(columns[0]) - int(filled.sum())
+        filled = np.ones(len(columns[0]), bool)
+    if dialect.is_padded and not _has_quotes(dialect, block):
+        columns = [_null_if_empty(pc.utf8_trim(column, " ")) for column in columns]
+    elif b'"' in block:
         columns = [_null_if_empty(column) for column in columns]
     if dialect.nulls:
-        words = arrays.from_texts(dialect.nulls).cast(pa.string())
-        columns = [arrays.only(one, ~arrays.bits_of(pc.is_in(one, words))) for one in columns]
-    cells = pa.RecordBatch.from_arrays(columns, table.column_names)
+        columns = [arrays.only(one, ~_are_named_null(one, dialect)) for one in columns]
+    cells = pa.RecordBatch.from_arrays(columns, list(map(str, range(len(columns)))))
     if not invalid and filled.all():
-        return Cells(cells, {}, 0)
+        return Cells(cells, {}, lines - len(cells), empties)
     # Each row that was set aside gets its place back, holding nulls.
     is_valid = np.ones(len(cells) + len(invalid), bool)
     is_valid[list(invalid)] = False
@@ -153,42 +214,64 @@ def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells
     kept[is_valid] = filled
     kept[[number for number, width in invalid.items() if width]] = True
     places = np.cumsum(kept) - 1
+    remedy = "quote a cell that holds the delimiter, or name every column: --header first-row,A,B"
+    if dialect.delimiter == " ":
+        remedy = "if runs of spaces divide the columns, add --delimiter spaces"
     misfits = {
         int(places[number]): f"has {count(width, 'cell')} where the header has {len(columns)}; "
-        f"quote a cell that holds {dialect.delimiter!r}"
+        + remedy
         for number, width in invalid.items()
         if width
     }
     picks = arrays.from_numbers((np.cumsum(is_valid) - 1)[kept], is_valid[kept])
-    return Cells(cells.take(picks), misfits, len(kept) - len(picks))
+    return Cells(cells.take(picks), misfits, lines - len(picks), empties)
 
 
-def _read(dialect: Dialect, block: bytes, most_misfits: float) -> tuple[pa.Table, dict[int, int]]:
+def _are_named_null(column: pa.Array, dialect: Dialect) -> arrays.Mask:
+    """A number that `--null` names is null however it is written, as -999.00 or -9.99e+02."""
+    found = arrays.bits_of(pc.is_in(column, arrays.from_texts(dialect.nulls).cast(pa.string())))
+    for word in dialect.nulls:
+        if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", word):
+            whole, _, part = word.partition(".")
+            digits, _, power = f"{Decimal(word):e}".partition("e")
+            lead, _, rest = (digits.rstrip("0") if "." in digits else digits).partition(".")
+            # Three zeros after a comma, or between semicolons, may make a thousand.
+            point = r"\.0{0,2}" if dialect.delimiter == ";" else r"\.0*"
+            tail = f"[.,]{part}0*" if (part := part.rstrip("0")) else f"({point}|,00?)?"
+            scaled = (
+                rf"{lead}(\.{rest}0*){'' if rest else '?'}[eE]\+?{power[0].strip('+')}0*{power[1:]}"
+            )
+            found = found | numerals.matches(column, f" *({whole}{tail}|{scaled}) *")
+    return found
+
+
+def _read(
+    dialect: Dialect, block: bytes, most_misfits: float, skips_empty_lines: bool = False
+) -> tuple[list[pa.Array], dict[int, int]]:
     """The rows of the header's width, and the place and width of each other, 0 if it is blank."""
     from pyarrow import csv
 
-    block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
     names, invalid = [str(column) for column in range(len(dialect.header))], {}
 
     def set_aside(row: Any) -> str:
         nonlocal most_misfits
-        is_filled = bool(row.text.strip(f" \t{dialect.delimiter}"))
+        is_filled = bool(row.text.strip(f" \t{dialect.sign}"))
         invalid[row.number - 1] = row.actual_columns * is_filled
         most_misfits -= is_filled
         return "skip" if most_misfits >= 0 else "error"
 
     # Arrow drops one byte order mark, which here is a cell's own text.
-    block = BOM * block.startswith(BOM) + fully_escaped(dialect, block)
+    block = BOM * block.startswith(BOM) + block
     try:
         table = csv.read_csv(
             pa.BufferReader(block),
             csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
             csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=dialect.quoting != "none" and '"',
-                escape_char=dialect.quoting in ("backslash", SPARK) and "\\",
+                delimiter=dialect.sign,
+                quote_char=dialect.quoting not in UNQUOTED and '"',
+                escape_char=dialect.quoting in ESCAPING and "\\",
                 newlines_in_values=True,
-                ignore_empty_lines=False,
+                ignore_empty_lines=skips_empty_lines,
                 invalid_row_handler=set_aside,
             ),
             csv.ConvertOptions(
@@ -202,7 +285,7 @@ def _read(dialect: Dialect, block: bytes, most_misfits: float) -> tuple[pa.Table
     except pa.ArrowInvalid:
         # Arrow's message quotes the row.
         raise ValueError("its rows cannot be divided into the header's columns") from None
-    return table, invalid
+    return [column.combine_chunks() for column in table.columns], invalid
 
 
 def _null_if_empty(column: pa.Array) -> pa.Array:

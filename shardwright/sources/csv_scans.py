@@ -18,7 +18,7 @@ from shardwright.errors import count
 from shardwright.schemas import arrays
 from shardwright.sources import csv_dialects, csv_rows, csv_types
 from shardwright.sources.csv_dialects import Head, Settings
-from shardwright.sources.csv_rows import BLOCK_BYTES, SPARK, Dialect, QuoteError
+from shardwright.sources.csv_rows import BLOCK_BYTES, COPY, ESCAPING, SPARK, Dialect, QuoteError
 from shardwright.sources.csv_types import Guess
 
 _THREADS = min(8, os.cpu_count() or 1)
@@ -38,6 +38,7 @@ class Findings:
     """The rows and bytes of each block."""
     misfits: int = 0
     blanks: int = 0
+    empties: int = 0
 
     def __add__(self, later: "Findings") -> "Findings":
         return Findings(
@@ -46,6 +47,7 @@ class Findings:
             self.sizes + later.sizes,
             self.misfits + later.misfits,
             self.blanks + later.blanks,
+            self.empties + later.empties,
         )
 
 
@@ -55,7 +57,7 @@ class Scan(NamedTuple):
 
 
 def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) -> Findings:
-    cells, misfits, blanks = csv_rows.parse(dialect, block, most_misfits)
+    cells, misfits, blanks, empties = csv_rows.parse(dialect, block, most_misfits)
     fitting = np.ones(len(cells), bool)
     fitting[list(misfits)] = False
     rows = cells.filter(arrays.from_numbers(fitting)) if misfits else cells
@@ -65,6 +67,7 @@ def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) ->
         ((len(cells), len(block)),),
         len(misfits),
         blanks,
+        empties,
     )
 
 
@@ -72,6 +75,8 @@ def _signs(dialect: Dialect, block: bytes) -> Iterator[str]:
     patterns = {}
     if b"\\" in block:
         patterns["escape"] = "ESCAPE"
+        if dialect.delimiter == "\t":
+            patterns["escape of Postgres"] = r"\\[\\n]"
         patterns["escape in quotes"] = rf'{_OPENS}([^"]|"")*\\["\\]'
         patterns["lone backslash in quotes"] = rf'{_OPENS}([^"\\]|""|\\["\\])*\\[^"\\]'
     if b'"' in block:
@@ -98,9 +103,14 @@ def scan(file: pa.NativeFile, settings: Settings) -> Scan | None:
     except QuoteError as error:
         fault = error
     if settings.quoting == "backslash" and (not first or first.found.misfits):
-        first = trial.rival(SPARK, first.found.misfits if first else math.inf) or first
+        most = first.found.misfits if first else math.inf
+        first = trial.copied(0) or trial.rival(SPARK, most) or first
     elif not settings.quoting:
         first = trial.escaped(first) or trial.unquoted(first, fault) or first
+        offset = first.found.signs.get("escape of Postgres") if first else None
+        is_literal = first and first.head.dialect.quoting not in ESCAPING and offset is not None
+        if first and is_literal and (copied := trial.copied(first.found.misfits)):
+            raise _ambiguous(file, settings, first, copied, offset or 0)
     if fault and not first:
         raise _unreadable(file, fault, "Mend the row, or say how quotes are written with --quoting")
     return first
@@ -124,6 +134,10 @@ class _Trial(NamedTuple):
         except ValueError:
             pass
         return None
+
+    def copied(self, most_misfits: float) -> Scan | None:
+        """The reading as Postgres' COPY, which writes tabs."""
+        return self.rival(COPY, most_misfits) if self.settings.delimiter == "\t" else None
 
     def escaped(self, double: Scan | None) -> Scan | None:
         """The reading with backslashes, if the file needs it."""
@@ -206,7 +220,7 @@ def _ambiguous(
     data = file.read_at(min(2 * BLOCK_BYTES, file.size() - offset), offset)
     dialects, readers = (double.head.dialect, other.head.dialect), []
     for dialect in dialects:
-        text = csv_rows.fully_escaped(dialect, data).decode(errors="replace")
+        text = csv_rows.plain(dialect, data).decode(errors="replace")
         readers.append(csv_dialects.reader(io.StringIO(text, newline=""), dialect))
     line, shown = _line_at(file, offset), ["", ""]
     for rows in zip(*readers, strict=False):
@@ -214,8 +228,9 @@ def _ambiguous(
             shown = [f", with {settings.show(cells)} on line {line:,}" for cells in rows]
             break
         line += 1 + "".join(rows[0]).count("\n")
+    options = dict.fromkeys(ESCAPING, "backslash")
     readings = (
-        f"\n  --quoting {one.head.dialect.quoting.replace(SPARK, 'backslash')} gives "
+        f"\n  --quoting {options.get(one.head.dialect.quoting, one.head.dialect.quoting)} gives "
         f"{count(sum(rows for rows, _ in one.found.sizes), 'row')}{example}"
         for one, example in zip((double, other), shown, strict=True)
     )

@@ -1,5 +1,6 @@
 """The type of a CSV column: a number only where no cell would lose anything by it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
 """Null in a column of another type than text."""
 DECIMAL_COMMA = "comma"
 THOUSANDS = "thousands"
-"""Text such as 1.200 between semicolons, which may be a fraction or a whole number."""
+"""Text unless a dtype is declared: 1.200 between semicolons, or 1,5 anywhere else."""
 _GAPS = "gaps"
 """Nothing but null words, so that other files tell whether they are text."""
 _TEXT = ("string", "binary")
@@ -91,11 +92,10 @@ class Guess:
 
 def guess(column: pa.Array, delimiter: str) -> Guess:
     cells, has_nulls = column.drop_null(), column.null_count > 0
-    candidates = [kind for kind in _PATTERNS if kind != DECIMAL_COMMA or delimiter == ";"]
     # A glance rules out most kinds, so that a column is matched against one pattern.
     if not len(glance := _values(cells[:_GLANCE])) and not len(glance := _values(cells)):
         return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0, is_tidy=not len(cells))
-    likely = [kind for kind in candidates if _all(glance, _PATTERNS[kind])]
+    likely = [kind for kind in _PATTERNS if _all(glance, _PATTERNS[kind])]
     odd = glance
     for kind in likely:
         values, is_tidy, is_short = cells, True, kind == "int64" and _all(cells, _SHORT_WHOLES)
@@ -112,11 +112,13 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
         if kind == "int64" and (is_short or _all(values, _SHORT_WHOLES)):
             kinds.update(("float64", DECIMAL_COMMA))
         is_real = kind in ("float64", DECIMAL_COMMA)
-        in_doubt = (
-            is_real
-            and delimiter == ";"
-            and all(_all(one, _MAYBE_THOUSANDS) for one in (glance, values))
-        )
+        is_foreign = kind == DECIMAL_COMMA and delimiter != ";"
+        in_doubt = is_foreign or (is_real and delimiter == ";")
+        in_doubt = in_doubt and all(_all(one, _MAYBE_THOUSANDS) for one in (glance, values))
+        if is_foreign and in_doubt:
+            odd = _without(values, _PATTERNS["int64"])
+            continue
+        in_doubt |= is_foreign
         spoiler = _first(_without(values, _PATTERNS["int64"])) if in_doubt else ""
         has_digits = kind == "int64" or (
             is_real and not all(_all(one, r"\D*") for one in (glance, values))
@@ -156,16 +158,24 @@ def typed(column: pa.Array, kind: str, is_tidy: bool, features: Sequence[Feature
         column = arrays.only(column, ~_null_words(column))
     if kind == "int64" and not any(getattr(one, "parse", None) for one in features):
         return column.cast(pa.int64())
-    if kind == DECIMAL_COMMA and (wanted or not labels):
+    if wanted == {"bool"}:
+        column = pc.replace_substring_regex(column, "^[tT]$", "true")
+        return pc.replace_substring_regex(column, "^[fF]$", "false")
+    if kind in (DECIMAL_COMMA, THOUSANDS) and (wanted or not labels):
         return pc.replace_substring(column, ",", ".")
     return column
 
 
-def doubtful_wholes(column: pa.Array, kind: str, features: Sequence[Feature]) -> list[int]:
-    """The rows in which an integer feature would take 1.000 for one, and it may be a thousand."""
-    if kind != THOUSANDS or not any("int" in getattr(one, "dtype", "") for one in features):
+def grouped(column: pa.Array, kind: str, features: Sequence[Feature]) -> list[int]:
+    """The rows in which a feature of numbers meets what may be a sign for thousands."""
+    dtypes = " ".join(one.dtype for one in features if isinstance(one, Tensor))
+    if kind == THOUSANDS and "int" in dtypes:
+        pattern = r"[.,]\d{3}"
+    elif kind == "string" and re.search("int|float|decimal", dtypes):
+        pattern = r"(,\d{3})+(\.\d+)?|(\.\d{3})+[.,]\d+"
+    else:
         return []
-    return list(np.flatnonzero(numerals.matches(column, r"\s*-?\d+\.000\s*")).tolist())
+    return list(np.flatnonzero(numerals.matches(column, rf" *-?\d+({pattern}) *")).tolist())
 
 
 def _are_words(labels: list[Label], kind: str) -> bool:

@@ -41,7 +41,7 @@ SAVED = {
     "Excel": "\ufeffname;count;share\r\n007;1;0,5\r\na, b;;1,25\r\nNA;3;2\r\n",
     "tabs": "name\tcount\tshare\n007\t1\t0.5\na, b\t\t1.25\nNA\t3\t2",
     "old Mac": CLEAN.replace("\n", "\r"),
-    "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n  \n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "title": "Results by name\n\n" + CLEAN,
     "comment": "# Exported today\n" + CLEAN,
     "title in cells": "Results,,\n,,\n" + CLEAN,
@@ -125,7 +125,7 @@ def test_blocks_end_between_rows(rows, size):
 
 def test_a_large_file_is_divided_and_its_bad_rows_are_named(tmp_path, out):
     lines = [f'{row},"line\nbreak {row:>60}",{row}\n' for row in range(120_000)]
-    lines[70_000], lines[-1] = "\n,,\n70000,too few\n", "119999,last,0.5\n"
+    lines[70_000], lines[-1] = "\n\n70000,too few\n", "119999,last,0.5\n"
     source = write_files(tmp_path / "in", {"t.csv": "id,text,late\n" + "".join(lines)})
     result = sw.convert(source, out, max_errors=1, shard_size="4MB")
     assert result.shards > 1

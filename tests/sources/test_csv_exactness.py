@@ -122,7 +122,7 @@ def test_what_python_writes_comes_back_equal_or_is_refused(read, mode, escapes):
     for delimiter, ending, _ in itertools.product(",;\t|", ["\n", "\r\n", "\r"], range(5)):
         pieces, rows = ["a", *rng.sample(_PIECES, 3)], rng.randint(1, 5)
         table = {"id": list(range(rows))} if rng.random() < 0.7 else {}
-        for name in ("left", "right")[: rng.randint(1, 2)]:
+        for name in ("text", "label")[: rng.randint(1, 2)]:
             cells = (["w", *rng.choices(pieces, k=rng.randint(0, 4))] for _ in range(rows))
             table[name] = ["".join(rng.sample(cell, len(cell))) for cell in cells]
         file = io.StringIO(newline="")
@@ -239,7 +239,7 @@ def test_a_name_above_one_column_is_not_taken_for_a_title(read):
     with pytest.raises(SourceError, match="--delimiter"):
         read(text)
     assert read(text, delimiter=",") == {"text": ["red;green", "blue;black"]}
-    assert read(text, delimiter=";") == {"red": ["blue"], "green": ["black"]}
+    assert read(text, delimiter=";", header=("first-row",)) == {"red": ["blue"], "green": ["black"]}
 
 
 def test_a_header_past_the_limit_says_so(read):
@@ -256,7 +256,7 @@ def test_null_words_are_null_among_numbers_and_text_among_text(read, word):
     assert read(text, features={"n": {"dtype": "string"}})["n"] == ["1", word]
     assert read(f"n\n{word}\n") == {"n": [word]}
     assert read(f"n\n{word}\n", features={"n": {"dtype": "int8"}}) == {"n": [None]}
-    assert read(f"n\n1\n{word}\n", "n\nx\n") == {"n": ["1", word, "x"]}
+    assert read(f"n\n1\n{word}\n", "n\nX\n") == {"n": ["1", word, "X"]}
     assert read(f"n\n{word}\n", "n\n1\n") == {"n": [None, 1]}
 
 
@@ -306,7 +306,8 @@ def test_skipped_rows_are_counted(tmp_path):
     (path := tmp_path / "t.csv").write_text("Results\n\na,b\n1,2\n\n,\n  \n3,4\n")
     above, blank = (note for note in sw.plan(path).notes if note.startswith("Skipped"))
     assert above.startswith("Skipped 2 lines above")
-    assert blank.startswith("Skipped 3 blank rows")
+    assert blank.startswith("Skipped 2 blank rows")
+    assert "Kept 1 row of empty cells in t.csv, as nulls." in sw.plan(path).notes
 
 
 @pytest.mark.parametrize("choice", [{"columns": ("id",)}, {"features": {"ssn": {"drop": True}}}])
