@@ -24,7 +24,7 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Batch, Piece
 from shardwright.sources.batches import refuse_changed
-from shardwright.sources.images.batches import as_prepared, read_prepared
+from shardwright.sources.preparing import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
 from shardwright.storage import File
 

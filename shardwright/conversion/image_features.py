@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from shardwright.codecs.image.feature import Image, Mask
 from shardwright.conversion.image_options import redeclared, spec_at, with_options
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
 from shardwright.errors import UsageError, some
-from shardwright.schemas.features import Feature, Image, Mask
+from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Piece, Source
 from shardwright.sources.detection import orientation

@@ -5,11 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from shardwright.codecs.image.feature import Image, Mask
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
 from shardwright.errors import UsageError, some
 from shardwright.schemas import documents
-from shardwright.schemas.features import Feature, Image, Mask, Spec
+from shardwright.schemas.features import Feature, Spec
 from shardwright.sources.images.columns import Path, images_in, with_images
 
 _NOT_FOR_MASKS = ("channels", "fill", "transparency")

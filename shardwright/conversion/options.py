@@ -84,7 +84,7 @@ def _splits(value: Any) -> dict[str, float | str]:
 
 
 def _picture_size(value: Any) -> tuple[int, int]:
-    from shardwright.schemas.features.image import read_size
+    from shardwright.codecs.image.feature import read_size
 
     return read_size(value)
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from shardwright.codecs.image.feature import Image
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
@@ -12,7 +13,7 @@ from shardwright.conversion.totals import Totals
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import count, some
 from shardwright.schemas.dtypes import DType
-from shardwright.schemas.features import Image, Label
+from shardwright.schemas.features import Label
 from shardwright.schemas.features.base import show_shape
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.sources.batches import column_of

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.dataset import jpeg_headers, runtime
+from shardwright.codecs.image import jpeg_headers
+from shardwright.dataset import runtime
 from shardwright.records.columns import Column, Strings
 from shardwright.schemas.layout import Leaf
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardwright import process
+from shardwright.codecs.image.feature import read_size
 from shardwright.dataset import runtime
 from shardwright.dataset.datasets import Spans, open_split
 from shardwright.dataset.hidden_nulls import counted_hidden_null
 from shardwright.dataset.parser_layout import parser_layout
 from shardwright.errors import UsageError, naming_true_cause
-from shardwright.schemas.features.image import read_size
 from shardwright.schemas.schema import Structure
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.codecs.image.feature import Image, Mask
 from shardwright.dataset.hidden_nulls import guards_for
 from shardwright.errors import UsageError, suggest
 from shardwright.records.columns import fill_value
 from shardwright.schemas.declared import as_lists
-from shardwright.schemas.features import Image, Mask
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema, Structure, names_in
 

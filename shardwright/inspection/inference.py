@@ -4,11 +4,12 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
+from shardwright.codecs.image.feature import Image
 from shardwright.errors import SchemaError, SourceError, UsageError, suggest
 from shardwright.inspection.census import Census, Key
 from shardwright.inspection.usage import Usage
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature, Image, Label, Shape, Spec, Tensor
+from shardwright.schemas.features import Feature, Label, Shape, Spec, Tensor
 from shardwright.schemas.schema import Schema
 
 _DTYPES = {"int64": "int64", "float": "float32", "bytes": "binary", None: "null"}

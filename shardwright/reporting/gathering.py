@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
-from shardwright.schemas.features import Image, Label
+from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf
 
 MAX_CLASSES = 2000

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import Shard
 from shardwright.errors import show_bytes
 from shardwright.reporting import cards, detection, problems
@@ -13,7 +14,6 @@ from shardwright.reporting.spans import FinishedSpan
 from shardwright.reporting.statistics import Statistics
 from shardwright.reporting.templating import read_template, render
 from shardwright.reporting.thumbnails import thumbnails
-from shardwright.schemas.features import Image
 from shardwright.schemas.layout import Leaf
 
 _MOST_FEATURES = 200

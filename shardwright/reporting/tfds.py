@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import Shard
 from shardwright.reporting.gathering import holds_image_files
 from shardwright.schemas.documents import Compression
-from shardwright.schemas.features import Image, Label
+from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf
 from shardwright.schemas.schema import Schema
 

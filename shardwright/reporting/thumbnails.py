@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardwright.codecs.image.feature import Image, Mask
 from shardwright.reporting import detection
 from shardwright.reporting.gathering import levels_in, values_in
 from shardwright.reporting.statistics import kind_of, name_of, open_image
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Image, Mask
 from shardwright.schemas.layout import Leaf
 
 _PICTURES = 12

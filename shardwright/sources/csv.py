@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardwright import storage
+from shardwright.codecs.signatures import has_picture_suffix, read_head
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
@@ -34,8 +35,7 @@ from shardwright.sources.batches import column_of
 from shardwright.sources.csv_dialects import Settings
 from shardwright.sources.csv_rows import ALIGNED, BLOCK_BYTES, STAND_IN, Dialect
 from shardwright.sources.csv_types import THOUSANDS, Guess
-from shardwright.sources.images.formats import has_picture_suffix, read_head
-from shardwright.sources.images.locating import files_near, leads_to_file
+from shardwright.sources.named_files import files_near, leads_to_file
 
 _MOST_MARKS = 1024
 """Places where reading can start. Every task carries its file's list of them."""

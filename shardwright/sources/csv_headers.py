@@ -4,8 +4,8 @@ import enum
 import re
 from collections.abc import Collection, Sequence
 
+from shardwright.codecs.signatures import has_picture_suffix
 from shardwright.sources.csv_types import NULL_WORDS
-from shardwright.sources.images.formats import has_picture_suffix
 
 NUMBER = r"[-+]?((\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)"
 GAP = re.compile(rf"\W*|{NULL_WORDS}")

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays, text_order
 from shardwright.schemas.checks import Findings, check
-from shardwright.schemas.features import Feature, Image, Label, Struct, unify
+from shardwright.schemas.features import Feature, Label, Struct, unify
 from shardwright.schemas.features.label import as_names, in_order, refuse_too_many
 from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import read_batches
-from shardwright.sources.images.batches import as_prepared, with_pictures
 from shardwright.sources.images.columns import Pictures, cells_of, column_of_files, with_images
 from shardwright.sources.images.headers import HeaderSurvey
+from shardwright.sources.preparing import as_prepared, with_pictures
 
 FORMS = "\0forms:"
 """Starts the name of a label whose names are only a text of each form that its column holds."""

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
+from shardwright.codecs.signatures import SUFFIXES as IMAGE_SUFFIXES
 from shardwright.dataset.listing import Files
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.sources.base import Listed, Unit, suffix_of
-from shardwright.sources.images.formats import SUFFIXES as IMAGE_SUFFIXES
 from shardwright.storage import File
 
 _ALIAS = re.compile(r"([^\W\d]\w*)=(.+)", re.DOTALL)

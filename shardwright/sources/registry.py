@@ -3,10 +3,10 @@
 import importlib
 from collections.abc import Sequence
 
+from shardwright.codecs.signatures import SUFFIXES, read_head
 from shardwright.errors import SourceError, UsageError, count, some, suggest
 from shardwright.inspection.finding import refuse_copies
 from shardwright.sources.base import Listed, Source, reading
-from shardwright.sources.images.formats import SUFFIXES, read_head
 from shardwright.sources.listing import Kind, Listing
 from shardwright.sources.unsupported import COMPRESSED, is_document, refusal, unsupported_name
 

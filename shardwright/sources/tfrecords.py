@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import MANIFEST, read_manifest
 from shardwright.errors import SourceError
 from shardwright.inspection import finding
 from shardwright.records import frames
-from shardwright.schemas.features import Feature, Image, Struct
+from shardwright.schemas.features import Feature, Struct
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import (
     Batch,

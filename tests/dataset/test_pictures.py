@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import shardwright as sw
 from shardwright.errors import UsageError, VerificationError
-from shardwright.sources.images import batches
+from shardwright.sources import preparing
 from tests.pictures import encoded, noise, write_files
 from tests.support import loaded, write_parquet
 
@@ -53,13 +53,13 @@ def spoil(monkeypatch):
     """Stands for a fault of ours: one picture is changed after it has been checked."""
 
     def install(original, replacement):
-        prepare = batches.prepare
+        prepare = preparing.prepare
 
         def faulty(picture, image):
             prepared = prepare(picture, image)
             return prepared._replace(value=replacement) if picture.data == original else prepared
 
-        monkeypatch.setattr(batches, "prepare", faulty)
+        monkeypatch.setattr(preparing, "prepare", faulty)
 
     return install
 

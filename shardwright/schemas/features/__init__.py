@@ -1,7 +1,6 @@
 """The feature types, one a file. Importing one here registers it."""
 
 from shardwright.schemas.features.base import Feature, Shape, Spec
-from shardwright.schemas.features.image import Image, Mask
 from shardwright.schemas.features.label import Label
 from shardwright.schemas.features.struct import NULL, Map, Struct, declare, unify
 from shardwright.schemas.features.tensor import Tensor
@@ -9,10 +8,8 @@ from shardwright.schemas.features.tensor import Tensor
 __all__ = [
     "NULL",
     "Feature",
-    "Image",
     "Label",
     "Map",
-    "Mask",
     "Shape",
     "Spec",
     "Struct",

@@ -1,5 +1,6 @@
 """What every feature type has."""
 
+import importlib
 import math
 from typing import Any, ClassVar, Literal, Self
 
@@ -16,6 +17,8 @@ MAX_DEPTH = 32
 """Levels of lists and structs in one feature."""
 _MOST_VALUES = 2**31
 """A value takes a byte at least, and a record holds 2 GB."""
+_CODECS = dict.fromkeys(("image", "mask"), "shardwright.codecs.image.feature")
+"""Our own types that are imported only once they are named, so that a table does without them."""
 
 
 class Feature(BaseModel):
@@ -67,8 +70,14 @@ class Feature(BaseModel):
 
     @staticmethod
     def type_named(name: Any) -> Any:
+        if isinstance(name, str) and name in _CODECS:
+            importlib.import_module(_CODECS[name])
         if not isinstance(name, str) or name not in Feature.types:
-            raise ValueError(f"{name!r} is not a feature type. {suggest(str(name), Feature.types)}")
+            known = sorted({*Feature.types, *_CODECS})
+            raise ValueError(
+                f"{name!r} is not a feature type. {suggest(str(name), known)} "
+                "If it is a type of your own, import the module that defines it first."
+            )
         return Feature.types[name]
 
     @staticmethod
@@ -105,6 +114,11 @@ class Feature(BaseModel):
         if "shape" in spec and len(cls._read_shape(spec["shape"])) != len(inferred.shape):
             kept["nullable"] = 0 in inferred.nullable
         return Feature.from_spec(kept | spec | {"type": cls.type})
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """None unless the stored values are positions among named classes."""
+        return None
 
     def stored(self) -> "Feature":
         """The `Tensor` or `Struct` that checked batches and records hold."""

@@ -76,6 +76,10 @@ class Label(Feature):
         gaps = pc.is_in(texts, value_set=arrays.from_texts([*map(by_value, self.missing)]))
         return arrays.only(values, ~arrays.bits_of(gaps))
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.names or ()
+
     def stored(self) -> Tensor:
         known = self.names and self.default in self.names
         default = self.names.index(self.default) if known and self.names else None

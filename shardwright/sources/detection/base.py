@@ -6,18 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from shardwright.codecs.image.feature import Image
+from shardwright.codecs.image.geometry import upright_points
+from shardwright.codecs.image.preparing import Prepared
+from shardwright.codecs.image.raster import Size
+from shardwright.codecs.signatures import format_of
 from shardwright.errors import UsageError
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature, Image, Label, Tensor
+from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.sources.base import Batch, Repair, Source
 from shardwright.sources.batches import column_of
 from shardwright.sources.detection.orientation import EITHER, UPRIGHT, are_inside, drawn_on
-from shardwright.sources.images.formats import format_of
-from shardwright.sources.images.geometry import upright_points
-from shardwright.sources.images.picture import Size
-from shardwright.sources.images.preparing import Prepared
 
 PICTURE = "image/encoded"
 BACKGROUND = "background"

@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
+from shardwright.codecs.signatures import has_picture_suffix
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.arrays import from_texts
 from shardwright.schemas.checks import Problem
@@ -26,8 +27,7 @@ from shardwright.sources.base import (
 )
 from shardwright.sources.detection import base
 from shardwright.sources.detection.base import OBJECT, Detection
-from shardwright.sources.images.formats import has_picture_suffix
-from shardwright.sources.images.locating import files_near, leads_to_file
+from shardwright.sources.named_files import files_near, leads_to_file
 
 _CROWD, _CATEGORY = OBJECT + "is_crowd", OBJECT + "class/category_id"
 _PROBLEM = "\0problem"

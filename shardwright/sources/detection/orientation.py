@@ -5,10 +5,10 @@ The two differ only for an image with an EXIF orientation.
 
 import numpy as np
 
+from shardwright.codecs.image.feature import Image
+from shardwright.codecs.image.raster import Size
 from shardwright.errors import UsageError
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Image
-from shardwright.sources.images.picture import Size
 
 UPRIGHT, STORED, EITHER = "upright", "stored", "either"
 _TOLERANCE = 1.5

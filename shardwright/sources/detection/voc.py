@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from shardwright import storage
+from shardwright.codecs.signatures import has_picture_suffix, read_head
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.split_names import hint_of
 from shardwright.sources.base import (
@@ -23,7 +24,6 @@ from shardwright.sources.batches import column_of
 from shardwright.sources.detection import base, voc_layout
 from shardwright.sources.detection.base import OBJECT, Detection
 from shardwright.sources.detection.voc_layout import stem_of
-from shardwright.sources.images.formats import has_picture_suffix, read_head
 
 _DIFFICULT, _TRUNCATED, _VIEW = (OBJECT + name for name in ("difficult", "truncated", "view"))
 _STORED_TAGS = ("name", "bndbox", "pose", "truncated", "difficult")

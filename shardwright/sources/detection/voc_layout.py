@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from shardwright import storage
+from shardwright.codecs.signatures import has_picture_suffix
 from shardwright.errors import SourceError
 from shardwright.schemas.split_names import split_of
 from shardwright.sources.base import Listed, reading
-from shardwright.sources.images.formats import has_picture_suffix
-from shardwright.sources.images.locating import leads_to_file
+from shardwright.sources.named_files import leads_to_file
 
 _SPLIT_LIST = re.compile(r"(?:.*/)?ImageSets/Main/([^/]+)\.txt")
 _ANNOTATIONS = re.compile(r"(.*)/(?:annotations?|labels|xmls?)/(.+)", re.IGNORECASE)

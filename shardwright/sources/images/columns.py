@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardwright.codecs.image.feature import Image
+from shardwright.codecs.image.raster import BadPictureError
 from shardwright.schemas import arrays, axes
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Feature, Image, Struct
+from shardwright.schemas.features import Feature, Struct
 from shardwright.schemas.features.base import show_shape
-from shardwright.sources.images.picture import BadPictureError
 
 Path = tuple[str, ...]
 Cell = bytes | str | Array | BadPictureError | None

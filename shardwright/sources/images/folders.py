@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from shardwright.codecs import signatures
+from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature, Image, Label, Tensor
+from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import (
     Batch,
@@ -23,7 +25,7 @@ from shardwright.sources.base import (
     reading,
     suffix_of,
 )
-from shardwright.sources.images import folder_pairs, formats
+from shardwright.sources.images import folder_pairs
 from shardwright.sources.images.columns import column_of_files, column_of_paths
 from shardwright.sources.images.folder_layout import Place, places_of
 from shardwright.sources.layout import Spool
@@ -45,7 +47,7 @@ _NO_MASKS = (
 
 class ImageFolders(Source):
     name: ClassVar[str] = "images"
-    suffixes: ClassVar[tuple[str, ...]] = formats.SUFFIXES
+    suffixes: ClassVar[tuple[str, ...]] = signatures.SUFFIXES
     one_row_a_unit: ClassVar[bool] = True
     has_class_folders: ClassVar[bool] = True
 
@@ -138,4 +140,6 @@ def _looks_like_one(listed: Listed) -> bool:
     if not listed.file.size or listed.name.lower().endswith(_NOT_WORTH_OPENING):
         return False
     with reading(listed.name, "a file"):
-        return bool(formats.format_of(formats.read_head(listed.file.path, formats.SIGNATURE_BYTES)))
+        return bool(
+            signatures.format_of(signatures.read_head(listed.file.path, signatures.SIGNATURE_BYTES))
+        )

@@ -5,18 +5,18 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from shardwright.schemas.features import Feature, Image, Mask
-from shardwright.schemas.features.image import FILE_DTYPES
+from shardwright.codecs.image import colours
+from shardwright.codecs.image.feature import FILE_DTYPES, Image, Mask
+from shardwright.codecs.image.geometry import Geometry
+from shardwright.codecs.image.preparing import open_picture
+from shardwright.codecs.image.raster import BadPictureError, Picture, Size
+from shardwright.codecs.signatures import format_of
+from shardwright.schemas.features import Feature
 from shardwright.sources.base import Batch, Piece, Source, Unit
 from shardwright.sources.detection.base import box_evidence
-from shardwright.sources.images import colours
-from shardwright.sources.images.batches import Slots, slots_in
 from shardwright.sources.images.columns import Path
-from shardwright.sources.images.formats import format_of
-from shardwright.sources.images.geometry import Geometry
-from shardwright.sources.images.locating import Locator
-from shardwright.sources.images.picture import BadPictureError, Picture, Size
-from shardwright.sources.images.preparing import open_picture
+from shardwright.sources.named_files import Locator
+from shardwright.sources.preparing import Slots, slots_in
 
 _HEAD_BYTES = 16 << 10
 

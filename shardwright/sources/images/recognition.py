@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardwright.codecs.image import masks
+from shardwright.codecs.image.feature import Image, Mask
+from shardwright.codecs.image.raster import BadPictureError, Picture
+from shardwright.codecs.signatures import format_of, has_picture_suffix
 from shardwright.errors import UsageError, some
-from shardwright.schemas.features import Feature, Image, Mask, Struct, Tensor
+from shardwright.schemas.features import Feature, Struct, Tensor
 from shardwright.sources.base import Piece, Source, Unit
 from shardwright.sources.batches import column_of, read_batches
-from shardwright.sources.images import masks
-from shardwright.sources.images.batches import slots_in
 from shardwright.sources.images.columns import Path, images_in, with_images
-from shardwright.sources.images.formats import format_of, has_picture_suffix
 from shardwright.sources.images.headers import open_header
-from shardwright.sources.images.locating import Locator, leads_to_file
-from shardwright.sources.images.picture import BadPictureError, Picture
+from shardwright.sources.named_files import Locator, leads_to_file
+from shardwright.sources.preparing import slots_in
 
 _TABLES_ON_DISK = ("parquet", "csv")
 _MOST_CELLS = 64

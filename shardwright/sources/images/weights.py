@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.schemas.features import Feature, Image
+from shardwright.codecs.image.feature import Image
+from shardwright.codecs.image.geometry import Geometry
+from shardwright.codecs.image.raster import BadPictureError, Picture
+from shardwright.schemas.features import Feature
 from shardwright.sources.base import Piece, Source
 from shardwright.sources.batches import read_batches
-from shardwright.sources.images.batches import slots_in
-from shardwright.sources.images.geometry import Geometry
 from shardwright.sources.images.headers import open_header
-from shardwright.sources.images.locating import Locator
-from shardwright.sources.images.picture import BadPictureError, Picture
+from shardwright.sources.named_files import Locator
+from shardwright.sources.preparing import slots_in
 
 _UNKNOWN_BYTES = 100_000
 """For a picture that cannot be read, or a sample that holds none."""

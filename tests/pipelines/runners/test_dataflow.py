@@ -142,7 +142,11 @@ def test_the_graph_loads_from_the_sdist_that_beam_stages(to_file, tmp_path):
     command = [sys.executable, "-c", _LOAD_GRAPH, graph]
     *steps, home = subprocess.check_output(command, cwd=unpacked, env=environment).splitlines()
 
-    assert {b"ListFiles/List/Begin", b"Group/Sort and encode/Apply", b"Publish/Conclude/End"} <= set(steps)
+    assert {
+        b"ListFiles/List/Begin",
+        b"Group/Sort and encode/Apply",
+        b"Publish/Conclude/End",
+    } <= set(steps)
     assert Path(home.decode()).is_relative_to(unpacked)
 
 

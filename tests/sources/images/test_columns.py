@@ -4,11 +4,11 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
+from shardwright.codecs.image.feature import Image
 from shardwright.errors import BadRecordsError, UsageError
-from shardwright.schemas import Image
 from shardwright.sources.base import BATCH_BYTES, Piece, Unit
 from shardwright.sources.csv import Csv
-from shardwright.sources.images.batches import read_prepared
+from shardwright.sources.preparing import read_prepared
 from shardwright.storage import stat
 from tests.pictures import encoded, noise, write_files
 from tests.stores import gs_endpoint, s3_endpoint, store, upload  # noqa: F401

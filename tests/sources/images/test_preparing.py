@@ -11,9 +11,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.schemas import Image, Mask
-from shardwright.sources.images.picture import BadPictureError
-from shardwright.sources.images.preparing import open_picture, prepare
+from shardwright.codecs.image.feature import Image, Mask
+from shardwright.codecs.image.preparing import open_picture, prepare
+from shardwright.codecs.image.raster import BadPictureError
 from tests.pictures import decoded, difference, encoded, noise
 
 JPEG = encoded(noise(96, 96), "JPEG")

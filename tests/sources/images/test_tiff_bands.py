@@ -6,9 +6,9 @@ import pytest
 import tifffile
 
 import shardwright as sw
-from shardwright.schemas import Image, Mask
-from shardwright.sources.images.picture import BadPictureError
-from shardwright.sources.images.preparing import open_picture, prepare
+from shardwright.codecs.image.feature import Image, Mask
+from shardwright.codecs.image.preparing import open_picture, prepare
+from shardwright.codecs.image.raster import BadPictureError
 from tests.pictures import by_path, encoded, noise, write_files
 from tests.support import rejections
 

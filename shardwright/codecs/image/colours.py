@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shardwright.codecs.image.feature import FILE_DTYPES, Image, Mask
+from shardwright.codecs.image.raster import BadPictureError, Picture, Pixels
 from shardwright.schemas import arrays, casting, dtypes
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Image, Mask
-from shardwright.schemas.features.image import FILE_DTYPES
-from shardwright.sources.images.picture import BadPictureError, Picture, Pixels
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _WIDENING = 257

@@ -5,11 +5,11 @@ import struct
 import numpy as np
 import simplejpeg
 
-from shardwright.dataset import jpeg_headers
-from shardwright.dataset.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
+from shardwright.codecs.image import jpeg_headers
+from shardwright.codecs.image.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
+from shardwright.codecs.image.others import Other
+from shardwright.codecs.image.raster import BadPictureError, Picture, Size, orientation_in
 from shardwright.schemas.arrays import Array
-from shardwright.sources.images.others import Other
-from shardwright.sources.images.picture import BadPictureError, Picture, Size, orientation_in
 
 QUALITY = 95
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2

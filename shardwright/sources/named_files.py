@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from shardwright import storage
+from shardwright.codecs.image.raster import BadPictureError
+from shardwright.codecs.signatures import read_head
 from shardwright.errors import is_passing
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
-from shardwright.sources.images.formats import read_head
-from shardwright.sources.images.picture import BadPictureError
 from shardwright.storage import File
 from shardwright.storage.threads import map_ahead
 

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
+from shardwright.codecs.image import masks
+from shardwright.codecs.image.feature import Image, Mask
+from shardwright.codecs.image.preparing import Prepared, open_picture, prepare
+from shardwright.codecs.image.raster import BadPictureError, Picture
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature, Image, Mask
+from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Origin, Piece, Repair, Source, Unit
 from shardwright.sources.batches import column_of, read_batches
 from shardwright.sources.detection.base import PICTURE, Detection
-from shardwright.sources.images import columns, masks
+from shardwright.sources.images import columns
 from shardwright.sources.images.columns import Cell, Path, Pictures
-from shardwright.sources.images.locating import Locator
-from shardwright.sources.images.picture import BadPictureError, Picture
-from shardwright.sources.images.preparing import Prepared, open_picture, prepare
+from shardwright.sources.named_files import Locator
 from shardwright.storage import File
 
 _MOST_ROWS = 1024

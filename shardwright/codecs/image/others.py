@@ -5,10 +5,10 @@ import struct
 
 import numpy as np
 
+from shardwright.codecs.image import opencv
+from shardwright.codecs.image.feature import MAX_PIXELS
+from shardwright.codecs.image.raster import ORIENTATION_TAG, BadPictureError, Picture, Size
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features.image import MAX_PIXELS
-from shardwright.sources.images import opencv
-from shardwright.sources.images.picture import ORIENTATION_TAG, BadPictureError, Picture, Size
 
 _DEEP_GREYS = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from isal import isal_zlib
 
+from shardwright.codecs.image import opencv
+from shardwright.codecs.image.others import Other
+from shardwright.codecs.image.raster import BadPictureError, Picture, Size, orientation_in
 from shardwright.schemas.arrays import Array
-from shardwright.sources.images import opencv
-from shardwright.sources.images.others import Other
-from shardwright.sources.images.picture import BadPictureError, Picture, Size, orientation_in
 
 _SIGNATURE_BYTES = 8
 _GREY, _PALETTE = 0, 3

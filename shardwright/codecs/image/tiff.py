@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.codecs.image.geometry import upright
+from shardwright.codecs.image.others import Other
+from shardwright.codecs.image.raster import ORIENTATION_TAG, BadPictureError, Picture, Size
 from shardwright.schemas.arrays import Array
-from shardwright.sources.images.geometry import upright
-from shardwright.sources.images.others import Other
-from shardwright.sources.images.picture import ORIENTATION_TAG, BadPictureError, Picture, Size
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _PREMULTIPLIED, _ALPHA = 1, 2

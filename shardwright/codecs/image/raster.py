@@ -5,9 +5,9 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from shardwright.codecs.image.feature import too_large
 from shardwright.errors import is_passing
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features.image import too_large
 
 Size = tuple[int, int]
 """Height and width."""

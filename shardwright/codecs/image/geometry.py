@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardwright.codecs.image.feature import Image, Mask
+from shardwright.codecs.image.raster import Size
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Image, Mask
-from shardwright.sources.images.picture import Size
 
 _MIRRORS_X, _MIRRORS_Y = (2, 3, 6, 7), (3, 4, 7, 8)
 """The EXIF orientations that mirror each axis, after those above 4 have swapped the two."""

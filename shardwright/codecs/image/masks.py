@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from shardwright.codecs.image.raster import BadPictureError, Picture, Size
 from shardwright.schemas.arrays import Array
-from shardwright.sources.images.picture import BadPictureError, Picture, Size
 
 _MASK_NAME = re.compile(r"(?<![a-z])(masks?|seg|segmentation|trimap|labels?|annotations?)(?![a-z])")
 _IMAGE_NAME = re.compile(r"image|img|photo|picture|frame")

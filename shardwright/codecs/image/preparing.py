@@ -2,18 +2,17 @@
 
 from typing import NamedTuple
 
+from shardwright.codecs.image import colours, jpeg, opencv
+from shardwright.codecs.image.feature import Image, Mask, too_large
+from shardwright.codecs.image.geometry import Geometry, upright
+from shardwright.codecs.image.others import Other
+from shardwright.codecs.image.png import Png
+from shardwright.codecs.image.raster import BadPictureError, Picture, Pixels, Size
+from shardwright.codecs.image.tiff import Tiff
+from shardwright.codecs.signatures import format_of
 from shardwright.errors import count
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Image, Mask
 from shardwright.schemas.features.base import show_shape
-from shardwright.schemas.features.image import too_large
-from shardwright.sources.images import colours, jpeg, opencv
-from shardwright.sources.images.formats import format_of
-from shardwright.sources.images.geometry import Geometry, upright
-from shardwright.sources.images.others import Other
-from shardwright.sources.images.picture import BadPictureError, Picture, Pixels, Size
-from shardwright.sources.images.png import Png
-from shardwright.sources.images.tiff import Tiff
 
 
 class Prepared(NamedTuple):

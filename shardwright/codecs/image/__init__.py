@@ -1,0 +1,1 @@
+"""Images and masks. `feature` has the types, and imports the rest only when it is needed."""
