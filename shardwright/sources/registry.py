@@ -26,9 +26,24 @@ _OF_FILES = [name for name in _SOURCES if name != "python"]
 _NAME_IMAGES = ("coco", "voc", "csv")
 
 
+def added_sources() -> tuple[type[Source], ...]:
+    """The subclasses outside this package. Of those with one name, the latest counts."""
+    kinds = Source.__subclasses__()
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    outside = (kind for kind in kinds if not kind.__module__.startswith("shardwright."))
+    return tuple({kind.name: kind for kind in outside if "name" in vars(kind)}.values())
+
+
+def _formats() -> list[str]:
+    return list(dict.fromkeys([*(kind.name for kind in added_sources()), *_OF_FILES]))
+
+
 def source_named(name: str) -> type[Source]:
+    if added := [kind for kind in added_sources() if kind.name == name]:
+        return added[0]
     if name not in _SOURCES:
-        raise UsageError(f"{name!r} is not a format. {suggest(name, _OF_FILES)}")
+        raise UsageError(f"{name!r} is not a format. {suggest(name, _formats())}")
     module, _, attribute = _SOURCES[name].partition(":")
     return getattr(importlib.import_module(f"shardwright.sources.{module}"), attribute)
 
@@ -76,7 +91,7 @@ def _detect(listing: Listing) -> str:
         and all(map(_names_images, found["csv"].sample))
     ):
         del found["csv"]
-    if not (readable := [name for name in found if name in _SOURCES]):
+    if not (readable := [name for name in found if name in _formats()]):
         raise refusal(listing.kinds)
     if len(found) > 1:
         raise _several_kinds(found, readable)
@@ -86,7 +101,7 @@ def _detect(listing: Listing) -> str:
 def _claimant(sample: Sequence[Listed]) -> str | None:
     # A link to nothing is listed with no size, and only its name can tell what it was.
     sample = [one for one in sample if one.file.size or "." in one.name]
-    return next((name for name in _OF_FILES if sample and source_named(name).claims(sample)), None)
+    return next((name for name in _formats() if sample and source_named(name).claims(sample)), None)
 
 
 def _names_images(table: Listed) -> bool:
