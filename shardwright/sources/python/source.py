@@ -22,6 +22,7 @@ class Spooled(Source):
 
     name: ClassVar[str] = "python"
     suffixes: ClassVar[tuple[str, ...]] = ()
+    is_table: ClassVar[bool] = False
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         for index in files:
