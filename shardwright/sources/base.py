@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,8 +44,8 @@ class Unit(NamedTuple):
     name: str
     """Its identity: in messages, in the hashes that split and shuffle, and between runs."""
     files: tuple[File, ...]
-    note: str = ""
-    """Whatever else the source needs in order to read it."""
+    note: Any = None
+    """Whatever else the source needs in order to read it: a JSON value, so tuples become lists."""
     split: str = ""
     """The split of all its rows, where the source's layout names one."""
     partitions: Sequence[tuple[str, str | None]] = ()
@@ -73,7 +73,7 @@ class Description:
     """Columns that may hold nulls which `features` does not mention."""
     arrow: pa.Schema | None = None
     """The types for `export` to give back."""
-    note: str | None = None
+    note: Any = None
     """Replaces the unit's note."""
     splits: tuple[str, ...] = ()
     """The splits that its batches will name."""
@@ -129,6 +129,10 @@ class Source(ABC):
     """Its value for `--format`."""
     suffixes: ClassVar[tuple[str, ...]]
     """In lower case, with the dot."""
+    is_table: ClassVar[bool] = True
+    """Then the names of files and folders tell splits, and `key=value` folders become columns."""
+    names_images: ClassVar[bool] = False
+    """Whether images beside its files may be those that its records name."""
     one_row_a_unit: ClassVar[bool] = False
     """Then shuffling the listing shuffles the records."""
     joins_files: ClassVar[bool] = False
@@ -190,6 +194,18 @@ class Source(ABC):
     @abstractmethod
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         """Exactly the pieces' rows, in order, with those of `columns` that each unit has."""
+
+    def settle(self, features: dict[str, Feature]) -> dict[str, Feature]:
+        """The features as this format needs them. Raises UsageError if they cannot be."""
+        return features
+
+    def discover(self, batch: Batch, feature: Any, each: Callable[..., Any]) -> Feature | None:
+        """What a batch's files show of a `Media` feature. See `Media.discover_files`."""
+        return feature.discover_files(each)
+
+    def complete(self, batch: Batch, prepared: dict[str, tuple[Any, list[Any]]]) -> None:
+        """Changes what follows from the prepared values, given by column with their feature."""
+        return None
 
 
 def suffix_of(name: str) -> str:
