@@ -13,7 +13,7 @@ from shardwright.conversion.progress import Watcher, watcher_of
 from shardwright.errors import OutputError, UsageError, some
 from shardwright.schemas.declared import Declared
 from shardwright.sources.base import Source
-from shardwright.sources.registry import source_named
+from shardwright.sources.registry import added_sources, source_named
 
 STAGING = "_staging"
 RUN_PREFIX = "shardwright-"
@@ -41,6 +41,8 @@ class Job:
     """Then steps are not spread where that only helps a cluster."""
     source_list: str | None = None
     """Where all the sources are listed, if `sources` holds only the first."""
+    added_sources: tuple[type[Source], ...] = field(default_factory=added_sources)
+    """The user's own kinds of source, which reach the workers with the job."""
 
     @property
     def staging(self) -> str:
