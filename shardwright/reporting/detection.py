@@ -1,7 +1,8 @@
 """The features of a detection set, by the names that the Object Detection API gives them."""
 
+from google.protobuf.text_encoding import CEscape
+
 from shardwright.schemas.features import Label
-from shardwright.schemas.pbtxt import quoted
 from shardwright.schemas.schema import Schema
 
 IMAGE = "image/encoded"
@@ -15,7 +16,7 @@ def label_map(schema: Schema) -> str | None:
     if not isinstance(label, Label):
         return None
     return "".join(
-        f"item {{\n  id: {number}\n  name: {quoted(name)}\n}}\n"
+        f'item {{\n  id: {number}\n  name: "{CEscape(name, as_utf8=True)}"\n}}\n'
         for number, name in enumerate(label.names or ())
         if number
     )
