@@ -1,12 +1,12 @@
 """The `shardwright` command: parse, dispatch, and turn errors into a few lines and an exit code."""
 
-import importlib
 import json
 import os
 import sys
 from collections.abc import Sequence
 
 from shardwright import process
+from shardwright.cli import commands
 from shardwright.cli.arguments import parse
 from shardwright.errors import ShardwrightError, naming_true_cause
 
@@ -21,8 +21,7 @@ def main(arguments: Sequence[str]) -> int:
         if beam_options := list(arguments[len(ours) + 1 :]):
             given["beam_options"] = beam_options
         with naming_true_cause():
-            command = importlib.import_module(f"shardwright.cli.commands.{given.pop('command')}")
-            outcome = command.run(**given)
+            outcome = getattr(commands, f"run_{given.pop('command')}")(**given)
     except ShardwrightError as error:
         return _fail(error, error.exit_code, "--json" in ours)
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ from shardwright import storage
 from shardwright.dataset.table_folders import Rule, is_span, marks_in, rules_in
 from shardwright.errors import SourceError, count
 from shardwright.storage import File, objects
-from shardwright.storage.identity import on_disk
+from shardwright.storage.paths import on_disk
 
 _NO_DATA = re.compile(
     r"(?P<unfinished>_temporary|_staging|_tmp(\..*)?|beam-temp-.*|_impala_insert_staging|__magic.*"

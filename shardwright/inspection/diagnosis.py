@@ -8,9 +8,9 @@ from typing import Any
 from shardwright.errors import UsageError, count, some, suggest
 from shardwright.inspection import mismatches
 from shardwright.inspection.census import Census, Key, take_census
+from shardwright.inspection.contents import Observer
 from shardwright.inspection.finding import Paths
 from shardwright.inspection.mismatches import FIXED, SPEC_CLASSES, class_of
-from shardwright.inspection.observing import Observer
 from shardwright.inspection.report import find
 from shardwright.inspection.specs import feature_code, program, quoted, shape_for
 from shardwright.records.inflating import Codec

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from shardwright.codecs.image.feature import Image
 from shardwright.errors import SchemaError, SourceError, UsageError, suggest
-from shardwright.inspection.census import Census, Key
-from shardwright.inspection.usage import Usage
+from shardwright.inspection.census import Census, Key, Usage
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Label, Shape, Spec, Tensor
 from shardwright.schemas.schema import Schema

@@ -8,8 +8,8 @@ import numpy as np
 
 from shardwright.dataset import runtime
 from shardwright.errors import count
+from shardwright.inspection.census import Usage
 from shardwright.inspection.specs import TF_DTYPES, feature_code, quoted
-from shardwright.inspection.usage import Usage
 
 FIXED, SEQUENCE = "FixedLenFeature", "FixedLenSequenceFeature"
 SPEC_CLASSES = (FIXED, SEQUENCE, "VarLenFeature", "RaggedFeature", "SparseFeature")

@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 
 from shardwright.inspection import contents
-from shardwright.inspection.census import Census, Key
-from shardwright.inspection.observing import Observer
-from shardwright.inspection.usage import Usage
+from shardwright.inspection.census import Census, Key, Usage
+from shardwright.inspection.contents import Observer
 from shardwright.records.inflating import Codec
 
 TF_DTYPES = {"int64": "tf.int64", "float": "tf.float32", "bytes": "tf.string"}

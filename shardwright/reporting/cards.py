@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardwright.reporting.statistics import Statistics
-from shardwright.reporting.wording import number, percent
+from shardwright.reporting.templating import number, percent
 from shardwright.schemas.layout import Leaf
 
 CHART_WIDTH, CHART_HEIGHT = 480, 100

@@ -110,7 +110,7 @@ class TFRecords(Source):
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        from shardwright.inspection.conforming import conform
+        from shardwright.inspection.opening import conform
 
         for piece in pieces:
             note = json.loads(piece.unit.note)

@@ -6,6 +6,8 @@ from shardwright.storage.files import (
     is_folder,
     link,
     local_copy,
+    lock_file,
+    locked,
     open_input,
     read_bytes,
     remove,
@@ -13,14 +15,13 @@ from shardwright.storage.files import (
     remove_tree,
     rename_folder,
     stat,
+    swap,
     sync,
     write_bytes,
 )
-from shardwright.storage.identity import File
 from shardwright.storage.listing import glob, is_pattern, reaches, walk
-from shardwright.storage.paths import absolute, basename, is_inside, is_remote, join, parent
+from shardwright.storage.paths import File, absolute, basename, is_inside, is_remote, join, parent
 from shardwright.storage.sinks import Sink, create, drop_cache
-from shardwright.storage.swap import lock_file, locked, swap
 
 __all__ = [
     "File",

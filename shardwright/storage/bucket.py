@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from shardwright.errors import StoreUnavailableError, lacks_descriptors
-from shardwright.storage.identity import File
+from shardwright.storage.paths import File
 from shardwright.storage.retries import PASSING_STATUSES, Retrier
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,7 +17,7 @@ class ConditionError(OSError):
     """The object is not the version that a write required."""
 
 
-class Page(NamedTuple):
+class KeyPage(NamedTuple):
     files: list[File]
     folders: list[str]
     """Keys that end in a slash."""
@@ -36,7 +36,7 @@ def request(method: F) -> F:
     """Marks a bucket's method as safe to repeat, and has it repeated while the store falters."""
 
     @functools.wraps(method)
-    def retried(bucket: "Bucket", key: str, *arguments: Any) -> Any:
+    def retried(bucket: "StoreBucket", key: str, *arguments: Any) -> Any:
         def once() -> Any:
             try:
                 return method(bucket, key, *arguments)
@@ -59,7 +59,7 @@ def _os_error(status: int, path: str, error: Exception) -> OSError:
     return (ConditionError if status == 412 else OSError)(f"{path} was refused: {reason}")
 
 
-class Bucket(ABC):
+class StoreBucket(ABC):
     def __init__(self, scheme: str, name: str) -> None:
         self.name = name
         self.root = f"{scheme}://{name}/"
@@ -73,7 +73,7 @@ class Bucket(ABC):
     def stat(self, key: str) -> File: ...
 
     @abstractmethod
-    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> Page: ...
+    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> KeyPage: ...
 
     @abstractmethod
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -93,7 +93,7 @@ class Bucket(ABC):
     @abstractmethod
     def delete(self, key: str) -> None: ...
 
-    def pages(self, prefix: str, delimiter: str = "/", size: int = 1000) -> Iterator[Page]:
+    def pages(self, prefix: str, delimiter: str = "/", size: int = 1000) -> Iterator[KeyPage]:
         yield (page := self.page(prefix, delimiter, size, None))
         while page.following:
             yield (page := self.page(prefix, delimiter, size, page.following))

@@ -1,6 +1,8 @@
-"""Reading, writing and removing single files. A write is whole and durable, or absent."""
+"""Reading, writing, locking and removing files. A write is whole and durable, or absent."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import shutil
 import stat as modes
@@ -11,8 +13,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from shardwright.storage import objects
-from shardwright.storage.identity import File, on_disk
-from shardwright.storage.paths import basename, is_remote, join, parent
+from shardwright.storage.bucket import ConditionError
+from shardwright.storage.paths import File, basename, is_remote, join, on_disk, parent
 
 
 def stat(path: str) -> File | None:
@@ -126,12 +128,15 @@ def remove(path: str) -> None:
         (objects.remove if is_remote(path) else os.unlink)(path)
 
 
-def remove_tree(folder: str) -> None:
-    """Follows no link."""
+def remove_tree(folder: str, start: str = "") -> None:
+    """Follows no link. With `start`, the folder stays, and only what is named so in it goes."""
     if is_remote(folder):
-        objects.remove_tree(folder)
-    else:
+        objects.remove_tree(folder, start)
+    elif not start:
         shutil.rmtree(folder, ignore_errors=True)
+    elif not os.path.islink(folder):
+        for path in (join(folder, name) for name in children(folder) if name.startswith(start)):
+            (remove_tree if is_folder(path) else remove)(path)
 
 
 def remove_if_empty(folder: str) -> None:
@@ -153,3 +158,63 @@ def local_copy(path: str) -> Iterator[str]:
         shutil.copyfileobj(file, copy, 16 << 20)
         copy.flush()
         yield copy.name
+
+
+def swap(path: str, expected: bytes | None, data: bytes) -> bool:
+    """Writes `data` only if the file still holds `expected` (None: is still absent)."""
+    if is_remote(path):
+        return _swap_object(path, expected, data)
+    with locked(path):
+        if (read_bytes(path) if stat(path) else None) != expected:
+            return False
+        write_bytes(path, data)
+        sync(parent(path))
+        return True
+
+
+def _swap_object(path: str, expected: bytes | None, data: bytes) -> bool:
+    bucket, key = objects.locate(path)
+    # The version is taken first, so content that is newer than it fails the condition.
+    current = stat(path)
+    if (read_bytes(path) if current else None) != expected:
+        return False
+    try:
+        bucket.write(key, data, current.version if current else "")
+    except ConditionError:
+        # The rival may be our own first try, if only its answer was lost.
+        return read_bytes(path) == data
+    return True
+
+
+def lock_file(path: str) -> str:
+    """It exists while the lock is held, and after its holder was killed."""
+    return join(parent(path), f".{basename(path)}.lock")
+
+
+@contextlib.contextmanager
+def locked(path: str, *, wait: bool = True) -> Iterator[None]:
+    """Holds the lock on a local name, which the system releases when the process dies.
+
+    Without `wait`, raises BlockingIOError if another holds it.
+    """
+    lock = lock_file(path)
+    while True:
+        # NFS shares a lock between hosts only on a regular file that is open for writing.
+        with open(lock, "ab", buffering=0) as file:
+            if _acquire(file.fileno(), lock, wait):
+                try:
+                    yield
+                finally:
+                    remove(lock)
+                return
+
+
+def _acquire(descriptor: int, lock: str, wait: bool) -> bool:
+    """False if the last holder has removed the file meanwhile, so that its lock means nothing."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        return os.path.samestat(os.fstat(descriptor), os.stat(lock))
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
+        raise

@@ -12,8 +12,8 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
-from shardwright.storage.bucket import Bucket, Page, Upload, request
-from shardwright.storage.identity import File
+from shardwright.storage.bucket import KeyPage, StoreBucket, Upload, request
+from shardwright.storage.paths import File
 from shardwright.storage.retries import TIMEOUTS
 
 _ONCE = {"retry": None, "timeout": TIMEOUTS}
@@ -26,7 +26,7 @@ _BROKEN_CONNECTION = (
 )
 
 
-class GcsBucket(Bucket):
+class GcsBucket(StoreBucket):
     def __init__(self, name: str, emulator: str | None) -> None:
         super().__init__("gs", name)
         try:
@@ -39,6 +39,9 @@ class GcsBucket(Bucket):
             raise OSError(f"no credentials for {self.root}: {error}".rstrip(".")) from error
         # For its traces, the client would ask about the bucket in a thread with its own retries.
         self._client._bucket_metadata_cache = None
+        # Removing a tree sends 32 requests at once, and the client would keep 10 connections.
+        for adapter in self._client._http.adapters.values():
+            adapter.init_poolmanager(10, 64)
         self._blob = self._client.bucket(name).blob
 
     def status_of(self, error: Exception) -> int | None:
@@ -59,7 +62,7 @@ class GcsBucket(Bucket):
         return self._file(blob)
 
     @request
-    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> Page:
+    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> KeyPage:
         blobs = self._client.list_blobs(
             self.name,
             prefix=prefix,
@@ -70,7 +73,9 @@ class GcsBucket(Bucket):
             **_ONCE,
         )
         page = next(blobs.pages)
-        return Page([self._file(blob) for blob in page], list(page.prefixes), blobs.next_page_token)
+        return KeyPage(
+            [self._file(blob) for blob in page], list(page.prefixes), blobs.next_page_token
+        )
 
     @request
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:

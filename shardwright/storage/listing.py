@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 from shardwright.storage import objects
 from shardwright.storage.files import children, is_folder, stat
-from shardwright.storage.identity import File, on_disk
-from shardwright.storage.paths import is_remote, join
+from shardwright.storage.paths import File, is_remote, join, on_disk
 
 _WILDCARD = re.compile(r"[*?\[]")
 

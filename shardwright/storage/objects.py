@@ -3,21 +3,22 @@
 import contextlib
 import functools
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from shardwright.storage.bucket import Bucket, Upload
-from shardwright.storage.identity import File
+from shardwright.storage.bucket import StoreBucket, Upload
+from shardwright.storage.paths import File
 
 _LEAST_READ = 64 << 10
 _MOST_READ_AHEAD = 8 << 20
 _PART = 16 << 20
 
 
-def locate(path: str) -> tuple[Bucket, str]:
+def locate(path: str) -> tuple[StoreBucket, str]:
     """The bucket of a gs:// or s3:// path, and the key in it."""
     scheme, _, inner = path.partition("://")
     name, _, key = inner.partition("/")
@@ -34,7 +35,7 @@ _connecting: dict[int, threading.Lock] = {}
 
 
 @functools.cache
-def _bucket(scheme: str, name: str, endpoint: str | None, process: int) -> Bucket:
+def _bucket(scheme: str, name: str, endpoint: str | None, process: int) -> StoreBucket:
     if scheme == "gs":
         from shardwright.storage.gcs import GcsBucket
 
@@ -60,8 +61,11 @@ def is_folder(path: str) -> bool:
     return False
 
 
-def entries(folder: str) -> list[tuple[str, File | str]]:
-    """By name, the files directly in a folder and the paths of its folders. A name may be both."""
+def entries(folder: str, most_files: float = math.inf) -> list[tuple[str, File | str]]:
+    """By name, the files directly in a folder and the paths of its folders. A name may be both.
+
+    Stops after the page that brings more than `most_files` files.
+    """
     bucket, prefix = locate(_as_prefix(folder))
     start = len(bucket.root + prefix)
     found: list[tuple[str, File | str]] = []
@@ -70,6 +74,8 @@ def entries(folder: str) -> list[tuple[str, File | str]]:
             # An object named as the folder is a placeholder, which some tools write.
             found += ((file.path[start:], file) for file in page.files if file.path[start:])
             found += ((key[len(prefix) : -1], bucket.root + key) for key in page.folders)
+            if (most_files := most_files - len(page.files)) < 0:
+                break
     return sorted(found, key=lambda entry: entry[0])
 
 
@@ -79,10 +85,10 @@ def remove(path: str) -> None:
         bucket.delete(key)
 
 
-def remove_tree(folder: str) -> None:
+def remove_tree(folder: str, start: str) -> None:
     bucket, prefix = locate(_as_prefix(folder))
-    with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(8) as pool:
-        for page in bucket.pages(prefix, delimiter=""):
+    with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(32) as pool:
+        for page in bucket.pages(prefix + start, delimiter=""):
             list(pool.map(remove, [file.path for file in page.files]))
 
 
@@ -148,7 +154,7 @@ def create(path: str) -> Iterator["_PartSink"]:
 class _PartSink:
     """Uploads one part behind the caller. What fits in one part is written in one request."""
 
-    def __init__(self, bucket: Bucket, key: str, network: ThreadPoolExecutor) -> None:
+    def __init__(self, bucket: StoreBucket, key: str, network: ThreadPoolExecutor) -> None:
         self._bucket, self._key, self._network = bucket, key, network
         self._part = io.BytesIO()
         self._parts = 0

@@ -10,8 +10,8 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
-from shardwright.storage.bucket import Bucket, Page, Upload, request
-from shardwright.storage.identity import File
+from shardwright.storage.bucket import KeyPage, StoreBucket, Upload, request
+from shardwright.storage.paths import File
 from shardwright.storage.retries import TIMEOUTS
 
 _BROKEN_CONNECTION = (
@@ -25,7 +25,7 @@ _COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=512 <
 """One request copies at most 5 GB."""
 
 
-class S3Bucket(Bucket):
+class S3Bucket(StoreBucket):
     def __init__(self, name: str, endpoint: str | None) -> None:
         super().__init__("s3", name)
         try:
@@ -63,12 +63,12 @@ class S3Bucket(Bucket):
         return self._file(key, found["ContentLength"], found)
 
     @request
-    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> Page:
+    def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> KeyPage:
         given = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
         found = self._client.list_objects_v2(
             Bucket=self.name, MaxKeys=size, **{name: one for name, one in given.items() if one}
         )
-        return Page(
+        return KeyPage(
             [self._file(one["Key"], one["Size"], one) for one in found.get("Contents", ())],
             [one["Prefix"] for one in found.get("CommonPrefixes", ())],
             found.get("NextContinuationToken"),

@@ -7,7 +7,7 @@ import pytest
 from google.protobuf import descriptor_pb2, message_factory, text_format
 from PIL import Image
 
-from shardwright.reporting.wording import percent
+from shardwright.reporting.templating import percent
 from tests.reporting.tables import image_file
 from tests.support import span_file, write_parquet
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from shardwright.conversion.options import Options
 from shardwright.conversion.progress import Watcher
 from shardwright.errors import UsageError
-from shardwright.pipelines.runners.base import Build, Runner, take_flags, usable_cores
+from shardwright.pipelines.runners.base import Build, Generic, Runner, take_flags, usable_cores
 from shardwright.pipelines.runners.dask import Dask
 from shardwright.pipelines.runners.dataflow import Dataflow
 from shardwright.pipelines.runners.direct import Direct
-from shardwright.pipelines.runners.other import Other
 
 __all__ = ["Build", "Direct", "Runner", "choose", "execute", "usable_cores"]
 
@@ -34,7 +33,7 @@ def choose(options: Options, beam_options: Sequence[str]) -> Runner:
         ):
             raise UsageError(f"--runner is given twice, as {name} and {given.runner}. Keep one.")
         name = given.runner or name
-    return _RUNNERS.get(_key(name), Other)(name, flags, options.workers)
+    return _RUNNERS.get(_key(name), Generic)(name, flags, options.workers)
 
 
 def execute(

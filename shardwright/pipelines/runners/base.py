@@ -19,7 +19,7 @@ from shardwright.errors import (
     JobStillRunningError,
     ShardwrightError,
     UsageError,
-    true_cause,
+    suggest,
 )
 from shardwright.storage import retries
 
@@ -96,12 +96,47 @@ class Runner(ABC):
         except Exception as error:
             if failure := Failure.reported_in(error):
                 raise failure.as_error() from None
-            if (cause := true_cause(error)) is not error:
-                raise cause from error
             if isinstance(error, ShardwrightError):
                 raise
             reason = f"{type(error).__name__}: {str(error).strip()[-_QUOTED_CHARACTERS:]}"
             raise ShardwrightError(f"the job failed on --runner {self.name}. {reason}") from error
+
+
+class Generic(Runner):
+    """Any other Beam runner, with its options passed through."""
+
+    @property
+    def awaited(self) -> bool:
+        return not self.flag("no_wait_until_finish")
+
+    @property
+    def is_remote(self) -> bool:
+        from apache_beam.options.pipeline_options import StandardOptions
+
+        kinds = {kind.__name__ for kind in type(self._create()).__mro__}
+        in_this_process = self.flag("environment_type") == "LOOPBACK"
+        return not in_this_process and kinds.isdisjoint(StandardOptions.LOCAL_RUNNERS)
+
+    def run(self, build: Build, watcher: Watcher) -> str | None:
+        with self.reporting(), quiet():
+            pipeline = self.pipeline(self._create())
+            build(pipeline, 1)
+            job = pipeline.run()
+            if not self.awaited:
+                return f"Submitted the job to {self.name}."
+            wait_for(job)
+        return None
+
+    def _create(self) -> Any:
+        from apache_beam.runners import create_runner
+
+        try:
+            return create_runner(self.name)
+        except (ValueError, ImportError, AttributeError):
+            names = ["direct", "dask", "dataflow", "flink", "spark", "portable", "prism"]
+            raise UsageError(
+                f"{self.name!r} is not an installed Beam runner. {suggest(self.name, names)}"
+            ) from None
 
 
 def wait_for(job: Any, where: str = "its runner") -> None:
@@ -174,11 +209,18 @@ def quiet(library: str = "apache_beam") -> Iterator[None]:
     """Beam logs each failure's traceback, and warns wrongly that its threads are not parallel."""
     logger = logging.getLogger(library)
     level = logger.level
+
+    def is_anothers(record: logging.LogRecord) -> bool:
+        return library not in Path(record.pathname).parts
+
     logger.setLevel(logging.CRITICAL)
+    # The portable runner hands the job's messages to the root logger.
+    logging.root.addFilter(is_anothers)
     try:
         yield
     finally:
         logger.setLevel(level)
+        logging.root.removeFilter(is_anothers)
 
 
 @contextlib.contextmanager

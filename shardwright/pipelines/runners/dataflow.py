@@ -12,6 +12,8 @@ from shardwright.pipelines.runners.base import Build, Runner, quiet, wait_for
 
 _SETUP_FILE = Path(__file__).resolve().parents[3] / "setup.py"
 _REQUIRED = ("project", "region", "temp_location")
+_SIZES = ("num_workers", "max_num_workers")
+_LEAST = "min_num_workers="
 _WAYS_TO_INSTALL = ("sdk_container_image", "setup_file", "extra_package", "extra_packages")
 
 
@@ -54,11 +56,17 @@ class Dataflow(Runner):
 
     def defaults(self) -> dict[str, Any]:
         """What we add to the user's options."""
+        from apache_beam.options.pipeline_options import GoogleCloudOptions
+
         added: dict[str, Any] = {}
         if self.workers:
-            # Autoscaling counts elements, and ours are few and slow, so start with all of them.
-            sizes = ("num_workers", "max_num_workers")
-            added |= {name: self.workers for name in sizes if not self.flag(name)}
+            added |= {name: self.workers for name in _SIZES if not self.flag(name)}
+            # Autoscaling would cut workers in each serial step, and be slow to bring them back,
+            # since it counts elements and ours are few and slow.
+            service = GoogleCloudOptions(self.flags).dataflow_service_options or []
+            own_scaling = any(map(self.flag, (*_SIZES, "autoscaling_algorithm")))
+            if not own_scaling and not any(one.startswith(_LEAST) for one in service):
+                added["dataflow_service_options"] = [*service, f"{_LEAST}{self.workers}"]
         if any(map(self.flag, _WAYS_TO_INSTALL)):
             return added
         if not _SETUP_FILE.is_file() or not importlib.util.find_spec("build"):

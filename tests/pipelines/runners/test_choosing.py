@@ -22,7 +22,7 @@ def choose(name, *flags):
         ("apache_beam.runners.dask.dask_runner.DaskRunner", [], "Dask"),
         (None, ["--runner", "DataflowRunner"], "Dataflow"),
         ("dataflow", ["--runner=DataflowRunner"], "Dataflow"),
-        ("FlinkRunner", [], "Other"),
+        ("FlinkRunner", [], "Generic"),
     ],
 )
 def test_spellings(name, flags, kind):
