@@ -145,10 +145,11 @@ def test_a_bad_schema_pbtxt_is_explained(content, message, tmp_path):
 
 def test_an_edit_to_our_schema_pbtxt_is_never_ignored(examples, tmp_path):
     text, path = span_file(examples, "schema.pbtxt").read_text(), tmp_path / "schema.pbtxt"
+    small = '"small"\n  type: INT'
 
-    path.write_text(text.replace('"small" type: INT', '"small" type: INT int_domain { min: 5 }'))
+    path.write_text(text.replace(small, small + " int_domain { min: 5 }"))
     assert Declared.read(path).features["small"] == {"dtype": "int8", "min": 5}
 
-    path.write_text(text.replace('"small" type: INT', '"small" type: FLOAT'))
+    path.write_text(text.replace(small, '"small" type: FLOAT'))
     with pytest.raises(UsageError, match="small: its name, type or shape is not what"):
         Declared.read(path)
