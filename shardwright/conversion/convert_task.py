@@ -15,6 +15,7 @@ from shardwright.conversion.plan import SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.routing import Router
 from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
+from shardwright.dataset.witnesses import Sampler
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
 from shardwright.records.parts import too_large
@@ -63,17 +64,18 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
     source, total = job.source(plan.format), sum(piece.stop - piece.start for piece in pieces)
     features = plan.schema.features | plan.helpers
     router = Router(plan, job.options, plan.dealing.names)
+    sampler, stored = Sampler(plan.schema, plan.leaves, total), as_prepared(plan.schema.features)
     read = rejected = 0
     repairs, strata = Counter[str](), reorder.no_strata(plan)
     with TaskOutput(job, plan, destination) as output:
         for batch in read_prepared(source, pieces, features):
-            rows, problems = _checked_rows(batch, plan, router)
+            rows, problems = _routed_rows(batch, plan, router)
             good = np.ones(len(rows), bool)
             good[[problem.row for problem in problems]] = False
             if not plan.reorders and (problems or len(plan.splits) > 1):
                 _report_splits(batch, np.where(good, arrays.numbers_of(rows[SPLIT]), -1), output)
             rows = rows.filter(arrays.from_numbers(good)) if problems else rows
-            output.add(rows)
+            output.add(rows, sampler.take(batch, stored, good))
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
             repairs.update(_report_repairs(batch, good, output))
             if job.options.incremental:
@@ -91,18 +93,25 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
         return output.finish(read=read, rejected=rejected, repairs=repairs, strata=strata.tolist())
 
 
-def _checked_rows(batch: Batch, plan: Plan, router: Router) -> tuple[pa.RecordBatch, list[Problem]]:
-    """The routed rows, and the problems of the bad ones, by row, the earliest found first."""
-    features = plan.schema.features
-    checked, misfits = check(batch.columns, as_prepared(features) | plan.helpers)
-    rows, unrouted = router.route(checked, batch)
+def check_rows(
+    batch: Batch, features: dict[str, Feature], helpers: dict[str, Feature]
+) -> tuple[pa.RecordBatch, list[Problem]]:
+    """A prepared batch in the features' types, and why rows are bad: unread, misfit or too big."""
+    checked, misfits = check(batch.columns, as_prepared(features) | helpers)
     unread = {problem.row for problem in batch.problems}
     # Measuring rows of a wrongly huge shape would take gigabytes.
     all_bad = len({one.row for one in misfits}) == len(checked)
     oversized = [] if all_bad else _oversized(checked, features)
-    later = [one for one in misfits + unrouted + oversized if one.row not in unread]
+    return checked, batch.problems + [one for one in misfits + oversized if one.row not in unread]
+
+
+def _routed_rows(batch: Batch, plan: Plan, router: Router) -> tuple[pa.RecordBatch, list[Problem]]:
+    """The routed rows, and the problems of the bad ones, by row, the earliest found first."""
+    checked, problems = check_rows(batch, plan.schema.features, plan.helpers)
+    rows, unrouted = router.route(checked, batch)
+    unread = {problem.row for problem in batch.problems}
     named: dict[tuple[int, str], Problem] = {}
-    for problem in batch.problems + later:
+    for problem in problems + [one for one in unrouted if one.row not in unread]:
         if helper := plan.helpers.get(problem.feature):
             problem = problem._replace(feature=helper.source or "")
         elif problem.feature in plan.schema.group_by and problem.reason.startswith("is null"):

@@ -14,7 +14,7 @@ from shardwright.conversion.job import STAGING, Job
 from shardwright.errors import OutputError, SourceError
 from shardwright.records import frames
 from shardwright.records.parts import Part, check_marks, checksum
-from shardwright.records.spills import Block, read_block
+from shardwright.records.spills import SpillBlock, read_block
 from shardwright.schemas.documents import Document
 from shardwright.storage import File
 from shardwright.storage.threads import map_ahead
@@ -38,7 +38,7 @@ class Receipt(Document):
     rejected: int = 0
     repairs: dict[str, int] = Field(default_factory=dict)
     parts: list[Part] = Field(default_factory=list)
-    blocks: list[Block] = Field(default_factory=list)
+    blocks: list[SpillBlock] = Field(default_factory=list)
     strata: list[int] = Field(default_factory=list)
     """The rows of each label, when stratifying."""
     attachments: dict[str, str] = Field(default_factory=dict)

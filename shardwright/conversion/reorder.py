@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.conversion import receipts
+from shardwright.conversion import receipts, witness_files
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import ORDER, SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
 from shardwright.conversion.totals import Totals
+from shardwright.dataset.witnesses import Witness
 from shardwright.errors import SchemaError
 from shardwright.records import grouping, keys, spills, splitting
 from shardwright.records.encoder import MAX_RECORD_BYTES
 from shardwright.records.parts import RecordTooLargeError
-from shardwright.records.spills import KEY, SPILL_BYTES, Block
-from shardwright.records.taking import take_rows
+from shardwright.records.spills import KEY, SPILL_BYTES, SpillBlock
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.sources import tasks
@@ -28,6 +28,7 @@ REFINING_PASSES = 2
 """With the first pass and a fan-out of 64, enough for 16 TB. Past that the fan-out grows."""
 _KEYS = 1 << 62
 """A bucket is a range of these, and goes by the start of that range."""
+_Blocks = Iterator[tuple[pa.RecordBatch, list[Witness]]]
 
 
 class Bucket(NamedTuple):
@@ -35,10 +36,10 @@ class Bucket(NamedTuple):
 
     start: int
     width: int
-    blocks: list[Block]
+    blocks: list[SpillBlock]
 
-    def divided(self, ways: int, blocks: Iterable[Block]) -> list["Bucket"]:
-        by_way: defaultdict[int, list[Block]] = defaultdict(list)
+    def divided(self, ways: int, blocks: Iterable[SpillBlock]) -> list["Bucket"]:
+        by_way: defaultdict[int, list[SpillBlock]] = defaultdict(list)
         for block in blocks:
             by_way[block.bucket].append(block)
         width = self.width // ways
@@ -77,7 +78,7 @@ def strata_of(labels: pa.Array) -> Array:
 
 def deal_quotas(
     job: Job, totals: Totals, position: int
-) -> Iterator[tuple[int, int, tuple[list[Block], list[list[int]]]]]:
+) -> Iterator[tuple[int, int, tuple[list[SpillBlock], list[list[int]]]]]:
     """How many rows of each label each task of a page gives to each split."""
     page, counted = totals.pages[position], [p.strata for p in totals.pages if p.strata is not None]
     if page.strata is None:
@@ -96,16 +97,16 @@ def deal_quotas(
             yield page.number, index, (receipt.blocks, quotas)
 
 
-def stratify(job: Job, totals: Totals, dealt: tuple[list[Block], list[list[int]]]) -> Receipt:
+def stratify(job: Job, totals: Totals, dealt: tuple[list[SpillBlock], list[list[int]]]) -> Receipt:
     plan, (blocks, quotas) = totals.plan, dealt
 
-    def work(rows: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
+    def work(rows: _Blocks, output: TaskOutput) -> None:
         remaining = np.array(quotas)
         rng = np.random.default_rng(keys.hash_text(str(quotas), job.options.seed, "strata"))
-        for batch in rows:
+        for batch, witnesses in rows:
             splits = splitting.by_quota(strata_of(batch[STRATUM]), remaining, rng).astype(np.int8)
             index = batch.schema.get_field_index(SPLIT)
-            output.add_many(batch.set_column(index, SPLIT, arrays.from_numbers(splits)))
+            output.add_many(batch.set_column(index, SPLIT, arrays.from_numbers(splits)), witnesses)
             job.watcher.advance(len(batch))
 
     return _over_blocks(job, plan, blocks, first_fan_out(job, plan), ["stratify", quotas], work)
@@ -140,9 +141,9 @@ def plan_division(
 def divide(job: Job, totals: Totals, run: Division) -> list[tuple[int, int, Bucket]]:
     bucket, ways, index = run
 
-    def work(rows: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
-        for batch in rows:
-            output.add(batch)
+    def work(rows: _Blocks, output: TaskOutput) -> None:
+        for batch, witnesses in rows:
+            output.add(batch, witnesses)
             job.watcher.advance(0)
 
     if not ways:
@@ -157,21 +158,23 @@ def order(
     """Groups or shuffles the rows of one bucket, and writes them."""
     plan, blocks = totals.plan, _whole(pieces).blocks
 
-    def work(batches: Iterator[pa.RecordBatch], output: TaskOutput) -> None:
+    def work(batches: _Blocks, output: TaskOutput) -> None:
         schema = plan.schema
         if schema.group_by and _size(blocks) > 3 * MAX_RECORD_BYTES:
-            raise _huge_group(next(batches), plan)
-        rows = pa.concat_batches(list(batches))
+            raise _huge_group(next(batches)[0], plan)
+        rows, witnesses = _joined(batches)
         if schema.group_by:
-            events, rows = (
-                rows,
-                grouping.group(rows, schema, [SPLIT, KEY], plan.helpers_for(ORDER)),
+            events = rows
+            rows, steps, offsets = grouping.group(
+                events, schema, [SPLIT, KEY], plan.helpers_for(ORDER)
             )
+            witnesses = witness_files.grouped(witnesses, steps, offsets)
             output.attach("keys", _as_stream(rows.select(schema.group_by)))
         if plan.shuffles_rows:
-            rows = take_rows(rows, np.argsort(arrays.numbers_of(rows[KEY]), kind="stable"))
+            by_key = np.argsort(arrays.numbers_of(rows[KEY]), kind="stable")
+            rows, witnesses = spills.reordered(rows, by_key), witness_files.taken(witnesses, by_key)
         try:
-            output.add_many(rows)
+            output.add_many(rows, witnesses)
         except RecordTooLargeError:
             # Single rows were measured before they were spilled.
             raise _huge_group(events, plan) from None
@@ -182,26 +185,44 @@ def order(
 
 
 def _over_blocks(
-    job: Job, plan: Plan, blocks: list[Block], ways: int, kind: list[Any], work: Callable[..., None]
+    job: Job,
+    plan: Plan,
+    blocks: list[SpillBlock],
+    ways: int,
+    kind: list[Any],
+    work: Callable[..., None],
 ) -> Receipt:
     row_bytes = plan.value_bytes // plan.survey.rows + plan.row_overhead
     destination = Destination(ways, sum(block.rows for block in blocks) * row_bytes)
 
     def attempt() -> Receipt:
         with TaskOutput(job, plan, destination) as output:
-            work(spills.read_blocks(job.parts, blocks, plan.row_schema), output)
+            witnesses = (witness_files.read(job.parts, block.witnesses) for block in blocks)
+            rows = spills.read_blocks(job.parts, blocks, plan.row_schema)
+            work(zip(rows, witnesses, strict=True), output)
             return output.finish()
 
-    contents = [(block.size, block.checksum) for block in blocks]
+    contents = [
+        (one.size, one.checksum, one.witnesses and one.witnesses.checksum) for one in blocks
+    ]
     inputs = [kind, contents, format_inputs(job, plan, destination)]
     return receipts.once(job, plan.earlier_jobs, inputs, attempt)
+
+
+def _joined(blocks: _Blocks) -> tuple[pa.RecordBatch, list[Witness]]:
+    batches, witnesses, rows = [], list[Witness](), 0
+    for batch, own in blocks:
+        batches.append(batch)
+        witnesses += witness_files.within(own, 0, len(batch), rows)
+        rows += len(batch)
+    return pa.concat_batches(batches), witnesses
 
 
 def _whole(pieces: list[Bucket]) -> Bucket:
     return pieces[0]._replace(blocks=[block for piece in pieces for block in piece.blocks])
 
 
-def _size(blocks: list[Block]) -> int:
+def _size(blocks: list[SpillBlock]) -> int:
     return sum(block.size for block in blocks)
 
 

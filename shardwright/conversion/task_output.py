@@ -3,7 +3,8 @@
 import contextlib
 import json
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +12,20 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
+from shardwright.conversion import witness_files
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import SPLIT, Plan
 from shardwright.conversion.receipts import Receipt
+from shardwright.dataset.witnesses import Witness
 from shardwright.records.encoder import Encoder
-from shardwright.records.parts import PartFormat, PartWriter, marks_of
+from shardwright.records.parts import Address, PartFormat, PartWriter, marks_of
 from shardwright.records.spills import Scatterer
 from shardwright.reporting.gathering import Gatherer
 from shardwright.schemas import arrays
 
 GATHERED = "gathered"
 """The kind of attachment that holds a task's counts and samples."""
+_WITNESSES = "witnesses"
 
 
 class Destination(NamedTuple):
@@ -57,31 +61,64 @@ class TaskOutput(contextlib.ExitStack):
         self._form = part_format(job, destination.expected_bytes)
         self._attachments: dict[str, tuple[str, storage.Sink]] = {}
         self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        self._rows = Counter[str | None]()
+        self._witnesses: defaultdict[str | None, list[Witness]] = defaultdict(list)
+        """By split, or under None for a spill, each at its place among all the rows there."""
+        self._witness_bytes = 0
         self._spill = self._writer = None
         if destination.ways:
-            self._spill = self.enter_context(Scatterer(job.parts, destination.ways))
+            self._spill = self.enter_context(Scatterer(job.parts, destination.ways, self._follow))
         else:
             encoder = Encoder(plan.schema)
             self._writer = self.enter_context(PartWriter(encoder, job.parts, self._form))
             self._gatherer = Gatherer(encoder.leaves)
 
-    def add(self, rows: pa.RecordBatch) -> None:
+    def add(self, rows: pa.RecordBatch, witnesses: Sequence[Witness] = ()) -> None:
         if not len(rows):
             return
         if self._spill:
+            self._note(None, witnesses, len(rows))
             self._spill.add(rows)
             return
         splits = arrays.numbers_of(rows[SPLIT])
         present = np.flatnonzero(np.bincount(splits))
         for split in present.tolist():
             chosen = rows.filter(arrays.from_numbers(splits == split)) if len(present) > 1 else rows
+            own = [one for one in witnesses if splits[one.position] == split]
+            places = np.flatnonzero(splits == split) if own and len(present) > 1 else None
+            if places is not None:
+                own = [one._replace(position=int(places.searchsorted(one.position))) for one in own]
+            self._note(self._plan.splits[split], own, len(chosen))
             self._write(chosen, self._plan.splits[split])
 
-    def add_many(self, rows: pa.RecordBatch) -> None:
+    def add_many(self, rows: pa.RecordBatch, witnesses: Sequence[Witness] = ()) -> None:
         """Adds a whole bucket, in batches that stay in the processor's cache."""
         step = max(1, len(rows) * arrays.batch_bytes(rows.num_columns) // max(1, rows.nbytes))
         for start in range(0, len(rows), step):
-            self.add(rows.slice(start, step))
+            self.add(rows.slice(start, step), witness_files.within(witnesses, start, start + step))
+
+    def _note(self, split: str | None, witnesses: Sequence[Witness], rows: int) -> None:
+        self._witnesses[split] += witness_files.within(witnesses, 0, rows, self._rows[split])
+        self._rows[split] += rows
+
+    def _follow(self, order: arrays.Array) -> None:
+        """The spill has put its latest rows in this order."""
+        witnesses, stop = self._witnesses[None], self._rows[None]
+        start = stop - len(order)
+        moved = witness_files.taken(witness_files.within(witnesses, start, stop), order)
+        earlier = witness_files.within(witnesses, 0, start)
+        self._witnesses[None] = earlier + witness_files.within(moved, 0, len(order), start)
+
+    def _park(self, split: str | None, rows: int, done: Counter[str | None]) -> Address | None:
+        """Writes the witnesses of the next part or block."""
+        own = witness_files.within(self._witnesses[split], done[split], done[split] + rows)
+        done[split] += rows
+        if not own:
+            return None
+        self.attach(_WITNESSES, data := witness_files.to_bytes(own))
+        offset, self._witness_bytes = self._witness_bytes, self._witness_bytes + len(data)
+        name = self._attachments[_WITNESSES][0]
+        return Address(name, offset, len(data), xxhash.xxh3_64_intdigest(data))
 
     def _write(self, records: pa.RecordBatch, split: str) -> None:
         assert self._writer is not None
@@ -106,6 +143,12 @@ class TaskOutput(contextlib.ExitStack):
     def finish(self, **counts: Any) -> Receipt:
         parts = self._writer.finish() if self._writer else []
         blocks = self._spill.finish() if self._spill else []
+        done = Counter[str | None]()
+        parts = [
+            one.model_copy(update={"witnesses": self._park(one.split, one.records, done)})
+            for one in parts
+        ]
+        blocks = [one._replace(witnesses=self._park(None, one.rows, done)) for one in blocks]
         for buffer in self._gatherer.to_buffers() if parts else ():
             self.attach(GATHERED, buffer)
         self.close()

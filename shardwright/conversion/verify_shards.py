@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.conversion import staging
+from shardwright.conversion import staging, witness_files
 from shardwright.conversion.job import Job
 from shardwright.conversion.task_output import part_format
 from shardwright.conversion.totals import Totals
 from shardwright.dataset import proving
 from shardwright.dataset.manifest import Shard, shard_name, shards_a_page
+from shardwright.dataset.witnesses import Witness
 from shardwright.records import shards
 from shardwright.records.shards import Cut, Joiner
 
@@ -62,5 +63,12 @@ def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
         return Proved(shard, None)
     parts = [cut.part for cut in cuts]
     size = max(1, sum(p.plain_bytes for p in parts) // max(1, sum(p.records for p in parts)))
-    claim = proving.Claim(path, shard, plan.schema_spec, options.compression, size)
+    witnesses, first = list[Witness](), 0
+    for part, start, stop in cuts:
+        own = witness_files.read(job.parts, part.witnesses)
+        witnesses += witness_files.within(own, start, stop, first)
+        first += stop - start
+    claim = proving.Claim(
+        path, shard, plan.schema_spec, options.compression, size, witnesses=witnesses
+    )
     return Proved(shard, proving.check(claim, job.watcher.advance))

@@ -12,13 +12,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import IO, Any, NamedTuple
 
 from shardwright import process
 from shardwright.dataset import runtime
 from shardwright.dataset.manifest import Shard
+from shardwright.dataset.witnesses import Witness
 from shardwright.errors import ShardwrightError, VerificationError, count
 from shardwright.schemas.documents import Compression, Document
 
@@ -38,6 +39,7 @@ class Claim(NamedTuple):
     record_bytes: int
     thorough: bool = False
     """Has every JPEG decoded."""
+    witnesses: Sequence[Witness] = ()
 
 
 class Verification(Document):
@@ -59,7 +61,7 @@ def check(claim: Claim, advance: Advance) -> str | None:
     from shardwright.dataset.verification import verifier_for
 
     verifier = verifier_for(claim.schema_spec, claim.compression)
-    return verifier.check(claim.path, claim.shard, claim.record_bytes, advance, claim.thorough)
+    return verifier.check(claim, advance)
 
 
 def verification_error(problems: list[str], shards: int, outcome: str = "") -> VerificationError:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.dataset import runtime
+from shardwright.dataset import agreement, runtime
 from shardwright.dataset.image_proof import PictureProof, UndecodableError
-from shardwright.dataset.manifest import Shard
 from shardwright.dataset.parser_layout import describe, describe_image
+from shardwright.dataset.proving import Claim
 from shardwright.errors import count, is_passing, some
 from shardwright.records import digests
 from shardwright.records.columns import Column, Strings
@@ -41,6 +41,10 @@ class Verifier:
     def __init__(self, schema: Schema, compression: Compression) -> None:
         tf = runtime.tensorflow()
         self._leaves = leaves(schema)
+        self._is_step = [
+            bool(schema.group_by) and not schema.is_constant(str(leaf.route[0]))
+            for leaf in self._leaves
+        ]
         self._layout = {"record": schema.record, "leaves": list(map(describe, self._leaves))}
         self._compression = (compression or "").upper()
         self._options = tf.data.Options()
@@ -57,22 +61,16 @@ class Verifier:
             traced = tf.function(self._flatten, input_signature=signature, autograph=False)
             self._parse = traced.get_concrete_function()
 
-    def check(
-        self,
-        path: str,
-        shard: Shard,
-        record_bytes: int,
-        advance: Callable[[int], None],
-        thorough: bool = False,
-    ) -> str | None:
-        """What is wrong with the shard, if anything. `thorough` has every JPEG decoded."""
-        tf = runtime.tensorflow()
+    def check(self, claim: Claim, advance: Callable[[int], None]) -> str | None:
+        """What is wrong with the shard, if anything."""
+        tf, path, shard = runtime.tensorflow(), claim.path, claim.shard
         file = storage.stat(path)
         if file is None:
             return "is missing"
         found, records = digests.Digests(len(self._leaves)), 0
-        proven = None if thorough else set[object]()
-        batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // record_bytes))
+        proven = None if claim.thorough else set[object]()
+        differences: list[str | None] = []
+        batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
         try:
             with storage.local_copy(path) as local, tf.device("CPU"):
                 stored = tf.data.TFRecordDataset(
@@ -85,6 +83,11 @@ class Verifier:
                     found.add(digests.hash_records(columns, self._leaves, size))
                     for index, proof in self._proofs.items():
                         proof.check(columns[index], records, proven)
+                    differences += [
+                        agreement.disagreement(one, at, columns, self._leaves, self._is_step)
+                        for one in claim.witnesses
+                        if 0 <= (at := one.position - records) < size
+                    ]
                     records += size
                     advance(size)
                 storage.drop_cache(local)
@@ -101,7 +104,7 @@ class Verifier:
             return f"does not hold the source's values, in their order, for: {names}"
         if file.size != shard.bytes:
             return f"has {file.size:,} bytes, not the {shard.bytes:,} that were written"
-        return None
+        return next(filter(None, differences), None)
 
     def _flatten(self, serialized: Any) -> list[dict[str, Any]]:
         """Each leaf as numeric tensors, which reach NumPy without an object for each value."""

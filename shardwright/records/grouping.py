@@ -15,10 +15,11 @@ from shardwright.schemas.schema import Schema
 
 def group(
     rows: pa.RecordBatch, schema: Schema, also_by: list[str], order_by: list[str]
-) -> pa.RecordBatch:
+) -> tuple[pa.RecordBatch, Array, Array]:
     """The schema's records, with the `also_by` columns, in the order of their first rows.
 
-    Rows that tie in `order_by` keep their order, and nulls come last.
+    Rows that tie in `order_by` keep their order, and nulls come last. Also gives the order in
+    which the records hold the rows, and the offset of each record in that.
     """
     groups = _number_groups([rows[name] for name in (*schema.group_by, *also_by)])
     sort_columns = [arrays.from_numbers(groups), *(_sortable(rows[name]) for name in order_by)]
@@ -35,7 +36,8 @@ def group(
         for name in schema.features
     ]
     columns += [rows[name].take(once) for name in also_by]
-    return pa.record_batch(columns, [*schema.features, *also_by])
+    records = pa.record_batch(columns, [*schema.features, *also_by])
+    return records, arrays.numbers_of(order), offsets
 
 
 def shared_keys(first: pa.RecordBatch, second: pa.RecordBatch) -> pa.RecordBatch:

@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,15 @@ _GZIP_LEVEL = 2
 _GZIP_HEADER_BITS = 31
 
 
+class Address(NamedTuple):
+    """A run of bytes in one of a task's files."""
+
+    file: str
+    offset: int
+    size: int
+    checksum: int
+
+
 class Part(Document):
     file: str
     split: str
@@ -32,6 +41,7 @@ class Part(Document):
     """Before compression."""
     digests: str
     marks_checksum: str | None = None
+    witnesses: Address | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,7 @@ def changed_error(path: str) -> OutputError:
     return OutputError(f"{path} changed after it was written. Check the disk, and run again.")
 
 
-class ShardFile:
+class RecordFile:
     """A TFRecord file being written, plain or as one gzip member."""
 
     def __init__(self, sink: storage.Sink, compression: Compression) -> None:
@@ -100,7 +110,7 @@ class ShardFile:
 
     @classmethod
     @contextlib.contextmanager
-    def create(cls, path: str, compression: Compression) -> Iterator["ShardFile"]:
+    def create(cls, path: str, compression: Compression) -> Iterator["RecordFile"]:
         with storage.create(path) as sink:
             file = cls(sink, compression)
             yield file
@@ -113,7 +123,7 @@ class _OpenPart(contextlib.ExitStack):
         super().__init__()
         self._name, self._split, self._width = uuid.uuid4().hex, split, form.marks_width(leaves)
         path = storage.join(folder, self._name)
-        self.file = self.enter_context(ShardFile.create(path, form.compression))
+        self.file = self.enter_context(RecordFile.create(path, form.compression))
         self._marks = self.enter_context(storage.create(marks_of(path))) if self._width else None
         self._digests = digests.Digests(leaves)
         self._marks_hash = xxhash.xxh3_64()

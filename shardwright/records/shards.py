@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from shardwright import storage
 from shardwright.records.digests import Digests
-from shardwright.records.parts import Part, PartFormat, ShardFile, check_marks, marks_of
+from shardwright.records.parts import Part, PartFormat, RecordFile, check_marks, marks_of
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.documents import Compression
@@ -98,7 +98,7 @@ class Joiner(NamedTuple):
             storage.link(self._path(cuts[0]), path)
             size = cuts[0].part.bytes
         else:
-            with ShardFile.create(path, compress) as shard:
+            with RecordFile.create(path, compress) as shard:
                 for block in itertools.chain.from_iterable(_blocks(*one) for one in ranges):
                     shard.write(block)
             size = shard.size

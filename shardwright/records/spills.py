@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
-from shardwright.records.parts import changed_error
+from shardwright.errors import VerificationError
+from shardwright.records.parts import Address, changed_error
 from shardwright.records.taking import take_rows
 from shardwright.schemas import arrays
 
@@ -26,13 +27,14 @@ SPILL_BYTES = 64 << 20
 """Rows held before they are scattered. With the fan-out, it makes blocks of 1 MB or more."""
 
 
-class Block(NamedTuple):
+class SpillBlock(NamedTuple):
     file: str
     bucket: int
     offset: int
     size: int
     rows: int
     checksum: int
+    witnesses: Address | None = None
 
 
 def fan_out(nbytes: int, bucket_bytes: int, passes: int) -> int:
@@ -42,16 +44,32 @@ def fan_out(nbytes: int, bucket_bytes: int, passes: int) -> int:
     return math.ceil(round(buckets ** (1 / needed), 6))
 
 
-class Scatterer(contextlib.ExitStack):
-    """Writes one file, with a block for each bucket for every `SPILL_BYTES` of rows."""
+def reordered(rows: pa.RecordBatch, order: arrays.Array) -> pa.RecordBatch:
+    """The sum of the keys shows even one row that was doubled or lost, unlike a sample."""
+    taken = take_rows(rows, order)
+    before, after = ((len(one), arrays.numbers_of(one[KEY]).sum()) for one in (rows, taken))
+    if before != after:
+        raise VerificationError(
+            "rows were doubled or lost while they were being reordered; nothing was published.\n"
+            "Convert again. If it fails again, report a bug."
+        )
+    return taken
 
-    def __init__(self, folder: str, ways: int) -> None:
+
+class Scatterer(contextlib.ExitStack):
+    """Writes one file, with a block for each bucket for every `SPILL_BYTES` of rows.
+
+    `on_order` is told how the rows that were added since its last call lie in the new blocks.
+    """
+
+    def __init__(self, folder: str, ways: int, on_order: Callable[[arrays.Array], None]) -> None:
         super().__init__()
+        self._on_order = on_order
         self._name, self._ways = uuid.uuid4().hex, ways
         self._sink = self.enter_context(storage.create(storage.join(folder, self._name)))
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = self._position = 0
-        self._blocks: list[Block] = []
+        self._blocks: list[SpillBlock] = []
 
     def add(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
@@ -59,7 +77,7 @@ class Scatterer(contextlib.ExitStack):
         if self._held_bytes >= SPILL_BYTES:
             self._flush()
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[SpillBlock]:
         self._flush()
         self.close()
         return self._blocks
@@ -76,7 +94,9 @@ class Scatterer(contextlib.ExitStack):
             buckets = (((keys >> 32) * ways + carry) >> 32).astype(np.uint16)
             within = arrays.from_numbers(keys * ways)
             rows = rows.set_column(rows.schema.get_field_index(KEY), KEY, within)
-            rows = take_rows(rows, np.argsort(buckets, kind="stable"))
+            order = np.argsort(buckets, kind="stable")
+            rows = reordered(rows, order)
+            self._on_order(order)
             counts = np.bincount(buckets)
         for bucket, (start, stop) in enumerate(
             itertools.pairwise(arrays.offsets_from(counts).tolist())
@@ -86,18 +106,20 @@ class Scatterer(contextlib.ExitStack):
                 self._sink.write(data)
                 checksum = xxhash.xxh3_64_intdigest(data)
                 self._blocks.append(
-                    Block(self._name, bucket, self._position, len(data), stop - start, checksum)
+                    SpillBlock(
+                        self._name, bucket, self._position, len(data), stop - start, checksum
+                    )
                 )
                 self._position += len(data)
 
 
 def read_blocks(
-    folder: str, blocks: Iterable[Block], schema: pa.Schema
+    folder: str, blocks: Iterable[SpillBlock], schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     return (pa.ipc.read_record_batch(read_block(folder, block), schema) for block in blocks)
 
 
-def read_block(folder: str, block: Block) -> pa.Buffer:
+def read_block(folder: str, block: SpillBlock) -> pa.Buffer:
     path = storage.join(folder, block.file)
     with storage.open_input(path) as file:
         file.seek(block.offset)
