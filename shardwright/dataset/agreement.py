@@ -208,7 +208,7 @@ def _is_time(
     found = _counted(parsed, dtype if _TIME.fullmatch(dtype) else counts or "")
     if _TIME.fullmatch(kind):
         given = _counted(value, kind)
-    elif parse or not _is_typed(value, kind):
+    elif parse or not (_is_typed(value, kind) or (counts or dtype).startswith("duration")):
         given = _read_time(str(value), parse)
     else:
         given = _counted(int(_number(value)), counts or dtype)

@@ -17,7 +17,7 @@ _INPUT_BYTES = 256 << 10
 _SIP_BYTES = 8
 
 
-class Piece(NamedTuple):
+class Inflated(NamedTuple):
     data: bytes
     consumed: int
     """How much of the file has been used up."""
@@ -34,13 +34,13 @@ def codec_by_magic(head: bytes) -> Codec:
     return "zlib" if is_zlib else None
 
 
-def pieces(file: pa.NativeFile, codec: Codec, start: int = 0) -> Iterator[Piece]:
+def pieces(file: pa.NativeFile, codec: Codec, start: int = 0) -> Iterator[Inflated]:
     """Gives all that can be read before an InflateError. Only a plain file has a `start`."""
     file.seek(start)
     if codec is None:
         size = _FIRST_BYTES
         while data := file.read(size):
-            yield Piece(data, file.tell())
+            yield Inflated(data, file.tell())
             size = min(2 * size, _PIECE_BYTES)
         return
     given = consumed = 0
@@ -54,13 +54,13 @@ def pieces(file: pa.NativeFile, codec: Codec, start: int = 0) -> Iterator[Piece]
         try:
             for data, position in _inflate(file, codec, consumed):
                 if len(data) > given:
-                    yield Piece(data[given:], position)
+                    yield Inflated(data[given:], position)
                 given = max(0, given - len(data))
         except IsalError:
             raise InflateError(f"the {codec} data is corrupt") from None
 
 
-def _inflate(file: pa.NativeFile, codec: str, sip_from: int) -> Iterator[Piece]:
+def _inflate(file: pa.NativeFile, codec: str, sip_from: int) -> Iterator[Inflated]:
     inflater = isal_zlib.decompressobj(_WINDOW_BITS[codec])
     size, waiting = _FIRST_BYTES, b""
     while True:
@@ -76,5 +76,5 @@ def _inflate(file: pa.NativeFile, codec: str, sip_from: int) -> Iterator[Piece]:
             raise InflateError(f"the {codec} data ends early, so the file was cut short")
         waiting = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
         if data:
-            yield Piece(data, file.tell() - len(waiting))
+            yield Inflated(data, file.tell() - len(waiting))
             size = min(2 * size, _PIECE_BYTES)

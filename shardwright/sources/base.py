@@ -205,7 +205,7 @@ class Source(ABC):
 
     def complete(self, batch: Batch, prepared: dict[str, tuple[Any, list[Any]]]) -> None:
         """Changes what follows from the prepared values, given by column with their feature."""
-        return
+        return None
 
 
 def suffix_of(name: str) -> str:
