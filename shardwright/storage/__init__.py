@@ -21,6 +21,7 @@ from shardwright.storage.files import (
 )
 from shardwright.storage.listing import glob, is_pattern, reaches, walk
 from shardwright.storage.paths import File, absolute, basename, is_inside, is_remote, join, parent
+from shardwright.storage.retries import renew_patience
 from shardwright.storage.sinks import Sink, create, drop_cache
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "remove_if_empty",
     "remove_tree",
     "rename_folder",
+    "renew_patience",
     "stat",
     "swap",
     "sync",

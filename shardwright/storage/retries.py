@@ -15,6 +15,7 @@ TIMEOUTS = (10, 60)
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 T = TypeVar("T")
+_gave_up: set["Retrier"] = set()
 
 
 def pauses() -> Iterator[float]:
@@ -23,6 +24,12 @@ def pauses() -> Iterator[float]:
     while time.monotonic() < deadline:
         yield pause * random.uniform(0.5, 1)
         pause = min(2 * pause, PATIENCE / 20)
+
+
+def renew_patience() -> None:
+    """For a new attempt at a step, or a runner would spend all its attempts within seconds."""
+    for retrier in list(_gave_up):
+        retrier.impatient_until = 0.0
 
 
 class Retrier:
@@ -34,7 +41,7 @@ class Retrier:
 
     def __init__(self) -> None:
         self._failing = ""
-        self._impatient_until = 0.0
+        self.impatient_until = 0.0
 
     def call(self, kind: str, request: Callable[[], T]) -> T:
         waits, waited = pauses(), 0.0
@@ -43,15 +50,16 @@ class Retrier:
             try:
                 return request()
             except StoreUnavailableError as fault:
-                unavailable, impatient = True, time.monotonic() < self._impatient_until
+                unavailable, impatient = True, time.monotonic() < self.impatient_until
                 if impatient or (pause := next(waits, None)) is None:
                     self._failing = self._failing if impatient else kind
-                    self._impatient_until = time.monotonic() + PATIENCE / 5
+                    self.impatient_until = time.monotonic() + PATIENCE / 5
+                    _gave_up.add(self)
                     raise
                 if waited < 10 <= waited + pause:
                     logging.getLogger("shardwright").warning("%s. Still trying.", fault)
             finally:
                 if not unavailable and kind == self._failing:
-                    self._impatient_until = 0.0
+                    self.impatient_until = 0.0
             time.sleep(pause)
             waited += pause
