@@ -115,9 +115,10 @@ def _agrees(value: Any, kind: str, parsed: Any, leaf: Leaf) -> bool:
     if kind in ("length", "size", "present"):
         return bool(value == parsed)
     feature: Any = leaf.feature
-    parse, counts = getattr(feature, "parse", None), getattr(feature, "counts", None)
+    stored = feature.stored()
+    parse, counts = stored.parse, stored.counts
     if kind == "default":
-        value, parse, counts = feature.default, None, None
+        value, parse, counts = getattr(feature, "default", stored.default), None, None
         value = _briefly(value) if isinstance(value, str) else value
     try:
         if (names := feature.class_names) is not None:
@@ -166,6 +167,8 @@ def _spells(text: str, value: Any, kind: str) -> bool:
         return True
     if isinstance(value, list):
         raise _UnreadableError
+    if kind.startswith("date64"):
+        value -= value % (_DAY // _NANOSECONDS["ms"])
     if _TIME.fullmatch(kind) and not kind.startswith("duration"):
         return _read_time(text, None).nanoseconds == _counted(value, kind).nanoseconds
     try:

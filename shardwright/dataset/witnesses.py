@@ -208,6 +208,8 @@ def _unwrapped(run: pa.Array) -> pa.Array:
 def _plain_values(run: pa.Array) -> list[Any]:
     """As JSON holds them. A time is a count of its unit, since `datetime` cannot hold them all."""
     arrow, types = run.type, pa.types
+    if run.null_count == len(run):
+        return [None] * len(run)
     if types.is_temporal(arrow):
         return run.view(pa.int32() if arrow.bit_width == 32 else pa.int64()).to_pylist()
     if isinstance(arrow, pa.OpaqueType):
@@ -215,7 +217,7 @@ def _plain_values(run: pa.Array) -> list[Any]:
         return [one and np.frombuffer(one, part).tolist() for one in run.storage.to_pylist()]
     if types.is_decimal(arrow):
         return [None if one is None else f"{one:f}" for one in run.to_pylist()]
-    if types.is_primitive(arrow) or types.is_null(arrow):
+    if types.is_primitive(arrow):
         return run.to_pylist()
     octets = run.view(_AS_BYTES.get(arrow, arrow))
     if octets.nbytes < _COPIED_BYTES or types.is_binary_view(octets.type):
