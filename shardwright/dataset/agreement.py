@@ -25,6 +25,7 @@ END_BYTES = 1 << 16
 """Of a value longer than twice this, only both ends and the length are compared."""
 _SHOWN_BYTES = 100
 _FLOATS = {"halffloat": np.float16, "float": np.float32, "double": np.float64}
+_DTYPES = {"float": "float32", "double": "float64", "large_string": "string"}
 _FLAGS = {"true": 1, "t": 1, "false": 0, "f": 0}
 _TIME = re.compile(r"(timestamp|time|duration|date)(\d*)(?:\[(\w+)(?:, (?:tz=)?(.+))?\])?")
 _DAY = 86_400 * 10**9
@@ -115,6 +116,8 @@ def _agrees(value: Any, kind: str, parsed: Any, leaf: Leaf) -> bool:
     if kind in ("length", "size", "present"):
         return bool(value == parsed)
     feature: Any = leaf.feature
+    if value == parsed and _DTYPES.get(kind, kind) == leaf.dtype.name and feature.type == "tensor":
+        return True
     stored = feature.stored()
     parse, counts = stored.parse, stored.counts
     if kind == "default":
@@ -167,10 +170,9 @@ def _spells(text: str, value: Any, kind: str) -> bool:
         return True
     if isinstance(value, list):
         raise _UnreadableError
-    if kind.startswith("date64"):
-        value -= value % (_DAY // _NANOSECONDS["ms"])
     if _TIME.fullmatch(kind) and not kind.startswith("duration"):
-        return _read_time(text, None).nanoseconds == _counted(value, kind).nanoseconds
+        gap = _read_time(text, None).nanoseconds - _counted(value, kind).nanoseconds
+        return abs(gap) < (_DAY if kind.startswith("date") else 1)
     try:
         number = _number(text)
         if isinstance(value, float):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardwright.schemas.layout import Leaf, Route
     from shardwright.schemas.schema import Schema
 
-_MOST_ROWS = 16
+_MOST_ROWS = 12
 _CELLS = 256
 """Rows times leaves in a task, which gives one row however wide it is."""
 _ITEMS = 16
@@ -31,6 +31,7 @@ _ITEMS = 16
 _COPIED_BYTES = 1 << 20
 _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.MapType, *_VIEWS)
+_NUMBERS = {one.id: str(one) for one in (pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 _Path = tuple[int, ...]
 
 
@@ -86,9 +87,16 @@ class Sampler:
             column = columns.get(name if feature.source is None else feature.source)
             is_step = self._schema.group_by and not self._schema.is_constant(name)
             route = (name, None) if is_step else (name,)
+            kind = None if column is None else _NUMBERS.get(column.type.id)
+            # A shorter way to the same probe, for the bulk of a wide table.
+            is_plain = kind and feature.type == "tensor" and not feature.shape
+            is_plain = is_plain and not (feature.nullable or feature.fills(0))
             for row, own in zip(rows, probes, strict=True):
                 cell = pa.nulls(1) if column is None else column.slice(row, 1)
-                own += self._cell(cell, feature, route, (), _ITEMS)
+                if kind and is_plain:
+                    own.append(Probe(self._leaves[route, False], (), kind, 0, cell.to_pylist()))
+                else:
+                    own += self._cell(cell, feature, route, (), _ITEMS)
         found = zip(positions, batch.origins_of(rows), probes, strict=True)
         return [Witness(position, file, row, own) for position, (file, row), own in found]
 
