@@ -18,12 +18,16 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery, layout_columns, listing, tasks
-from shardwright.sources.base import Unit
+from shardwright.sources.base import Description, Unit
+from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
+from shardwright.storage.threads import map_ahead
 
 TASKS_A_PAGE = 256
 _MOST_REMARKS = 12
+_MOST_HELD_COLUMNS = 200_000
+"""Of all the descriptions that are in memory at once."""
 _FRAME_BYTES = 19
 _ENTRY_BYTES = 9
 """Tags and lengths around one key's values."""
@@ -49,19 +53,47 @@ class TaskPage(NamedTuple):
 class Discovered(NamedTuple):
     task_pages: dict[int, str]
     features: dict[str, Feature]
+    stashed: str = ""
+    """Where the features are instead."""
 
 
-def describe(job: Job, selection: Selection, chunk: str) -> Described:
-    source, described, extents = job.source(selection.format), [], []
-    for unit in map(listing.unit_from, json.loads(unstash(chunk))):
+def ranges_in(job: Job, selection: Selection, chunk: str) -> Iterator[tuple[int, Unit, int]]:
+    """The ranges of a chunk's large units, each after its unit and that unit's place."""
+    if isinstance(source := job.source(selection.format), RangedSource):
+        for place, unit in enumerate(_units_in(chunk)):
+            yield from ((place, unit, number) for number in range(source.ranges(unit)))
+
+
+def examine_range(job: Job, selection: Selection, work: tuple[int, Unit, int]) -> tuple[int, Any]:
+    (place, unit, number), source = work, job.source(selection.format)
+    assert isinstance(source, RangedSource)
+    return place, source.examine(unit, number)
+
+
+def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, Any]) -> Described:
+    source, survey, extents = job.source(selection.format), Survey(), []
+    described: list[tuple[str, Description]] = []
+    for place, unit in enumerate(_units_in(chunk)):
         job.watcher.advance(0)
-        found = layout_columns.described(unit, source.describe(unit))
+        ranges = [found for owner, found in examined if owner == place]
+        if ranges and isinstance(source, RangedSource):
+            found = layout_columns.described(unit, source.describe(unit, ranges))
+        else:
+            found = layout_columns.described(unit, source.describe(unit))
         unit = unit if found.note is None else unit._replace(note=found.note)
         described.append((unit.name, found))
         readable = job.options.incremental and unit.files[0].size
         fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
         extents.append(Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint))
-    return Described([job.stash(json.dumps(extents))], Survey.of(described, job.declared))
+        if len(described) * len(found.features) > _MOST_HELD_COLUMNS:
+            survey.merge(Survey.of(described, job.declared))
+            described.clear()
+    survey.merge(Survey.of(described, job.declared))
+    return Described([job.stash(json.dumps(extents))], survey)
+
+
+def _units_in(chunk: str) -> Iterator[Unit]:
+    return map(listing.unit_from, json.loads(unstash(chunk)))
 
 
 def merge_described(described: list[Described]) -> Described:
@@ -86,7 +118,7 @@ def draft_plan(
     if job.options.incremental:
         survey.published = frozenset(published.features if published else ())
     notes = [*selection.notes, *itertools.islice(survey.remarks, _MOST_REMARKS)]
-    if (untold := len(survey.remarks) - _MOST_REMARKS) > 0:
+    if (untold := len(survey.remarks) + survey.more_remarks - _MOST_REMARKS) > 0:
         notes.append(f"And {count(untold, 'more remark')} on the source's files.")
     rows = min(survey.rows, job.options.limit or survey.rows)
     plan = Plan(selection.format, base, survey, published or Schema({}), notes, extents, rows=rows)
@@ -196,20 +228,28 @@ def discover(job: Job, plan: Plan, work: tuple[dict[int, str], Task | None]) -> 
 
 
 def merge_discovered(discovered: list[Discovered]) -> Discovered:
-    found = [one.features for one in discovered if one.features]
-    return Discovered(
-        {number: path for one in discovered for number, path in one.task_pages.items()},
-        {name: discovery.merged(name, [one[name] for one in found]) for name in found[0]}
-        if found
-        else {},
-    )
+    """A few at a time."""
+    stashed = map_ahead(unstash, dict.fromkeys(one.stashed for one in discovered if one.stashed), 8)
+    remaining = itertools.chain((one.features for one in discovered if one.features), stashed)
+    found = list[dict[str, Feature]]()
+    while more := list(itertools.islice(remaining, 32)):
+        found += more
+        found = [{name: discovery.merged(name, [one[name] for one in found]) for name in found[0]}]
+    task_pages = {number: path for one in discovered for number, path in one.task_pages.items()}
+    return Discovered(task_pages, found[0] if found else {})
+
+
+def stash_discovered(job: Job, plan: Plan, page: int, discovered: list[Discovered]) -> Discovered:
+    """Thousands of pages, each with a label's names, would not fit one worker's memory."""
+    task_pages, features, _ = merge_discovered(discovered)
+    return Discovered(task_pages, {}, job.stash(features) if features else "")
 
 
 def settle_plan(
     job: Job, draft: Plan, pages: list[Discovered]
 ) -> tuple[Plan, list[tuple[int, int, int]]]:
     """The finished plan, and the numbers of its pages of tasks."""
-    task_pages, found = merge_discovered(pages)
+    task_pages, found, _ = merge_discovered(pages)
     with changes.telling_loss(draft.base.overwrite_loss):
         plan = resolve_schema.with_schema(job, draft, found) if draft.rows else draft
         plan = changes.in_line_with_base(job, draft, plan, read_extents(plan.extents))

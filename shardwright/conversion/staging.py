@@ -4,8 +4,9 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.conversion.job import RUN_PREFIX, STAGING, Job
@@ -18,6 +19,7 @@ from shardwright.dataset.manifest import (
     read_manifest,
 )
 from shardwright.errors import OutputError, count
+from shardwright.storage.threads import map_ahead
 
 ENDED = "ended"
 CONTENTS = "contents.txt"
@@ -25,6 +27,8 @@ CONTENTS = "contents.txt"
 _RUN_ENTRY = re.compile(rf"\.?{RUN_PREFIX}([0-9a-f]{{12}})(\.lock|-turn\.lock)?")
 """A run's folder, or one of its two lock files."""
 _TURN = "-turn"
+_FEW_SHARDS = 64
+_NAMES_A_HEAP = 10_000
 _SILENCE_NS = 24 * 3600 * 10**9
 """A run that holds no lock counts as dead when it has written nothing for this long."""
 
@@ -121,15 +125,25 @@ def remove_staging(job: Job) -> None:
 
 def clear_dead_runs(job: Job, keep_work: bool = False) -> None:
     """Removes the spans that dead runs never published, or retired but left, and their staging."""
+    dead = _dead_runs(job)
+    _remove_unpublished(job.output, set(dead))
+    for folder in () if keep_work else dead.values():
+        _remove_run_folder(folder)
+    for folder in _retired(job):
+        remove_span(folder)
+
+
+def _dead_runs(job: Job) -> dict[str, str]:
+    """Their folders, by id."""
     root = storage.parent(job.staging)
     ids = {found[1] for name in storage.children(root) if (found := _RUN_ENTRY.fullmatch(name))}
-    folders = {one: storage.join(root, RUN_PREFIX + one) for one in ids - {job.id}}
-    dead = {one for one, folder in folders.items() if _is_dead(folder)}
-    _remove_unpublished(job.output, dead)
-    for one in () if keep_work else dead:
-        _remove_run_folder(folders[one])
-    for name in read_manifest(job.output).retired if is_dataset(job.output) else ():
-        remove_span(storage.join(job.output, name))
+    folders = {one: storage.join(root, RUN_PREFIX + one) for one in sorted(ids - {job.id})}
+    return {one: folder for one, folder in folders.items() if _is_dead(folder)}
+
+
+def _retired(job: Job) -> list[str]:
+    names = read_manifest(job.output).retired if is_dataset(job.output) else ()
+    return [storage.join(job.output, name) for name in names]
 
 
 def remove_span(folder: str) -> None:
@@ -138,17 +152,45 @@ def remove_span(folder: str) -> None:
         # What it leads to may be another data set's.
         storage.remove(folder)
         return
-    listing = storage.join(folder, CONTENTS)
     with contextlib.suppress(FileNotFoundError):
-        ours = (
-            set(storage.read_bytes(listing).decode().splitlines())
-            if storage.stat(listing)
-            else set()
-        )
-        for name in ours & set(storage.children(folder)) - {CONTENTS}:
-            storage.remove(storage.join(folder, name))
-        storage.remove(listing)
+        sweep(Heap(folder, names=_our_files(folder)))
+        storage.remove(storage.join(folder, CONTENTS))
     storage.remove_if_empty(folder)
+
+
+def _our_files(span: str) -> list[str]:
+    listing = storage.join(span, CONTENTS)
+    if os.path.islink(span) or not storage.stat(listing):
+        return []
+    ours = set(storage.read_bytes(listing).decode().splitlines()) - {CONTENTS}
+    return [name for name in storage.children(span) if name in ours]
+
+
+class Heap(NamedTuple):
+    """One worker's share of what is to be removed after publishing."""
+
+    folder: str
+    start: str = ""
+    """In a run's folder, where files are named by hashes: how their names begin."""
+    names: Sequence[str] = ()
+    """In a retired span."""
+
+
+def heaps(job: Job, shards: int) -> Iterator[Heap]:
+    """None where one worker is quick enough. A shuffle leaves some twenty files for each shard."""
+    for run in (job.staging, *_dead_runs(job).values()) if shards >= _FEW_SHARDS else ():
+        yield from (Heap(run, f"{number:02x}") for number in range(256))
+    for span in _retired(job):
+        names = _our_files(span)
+        for first in range(0, len(names), _NAMES_A_HEAP) if len(names) >= _FEW_SHARDS else ():
+            yield Heap(span, names=names[first : first + _NAMES_A_HEAP])
+
+
+def sweep(heap: Heap) -> None:
+    for name in ("parts", "receipts", "scratch") if heap.start else ():
+        storage.remove_tree(storage.join(heap.folder, name), heap.start)
+    paths = (storage.join(heap.folder, name) for name in heap.names)
+    list(map_ahead(storage.remove, paths, 32 if storage.is_remote(heap.folder) else 1))
 
 
 def _tidy(job: Job) -> None:

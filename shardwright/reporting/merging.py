@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,7 @@ from shardwright.reporting.gathering import (
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.layout import Leaf
+from shardwright.storage.threads import map_ahead
 
 MOST_TASKS_SAMPLED = 256
 _MERGED_BYTES = 4 << 20
@@ -127,10 +127,5 @@ def _in_order(
     read: Callable[[Any], Any], items: Sequence[Any], paths: Sequence[str]
 ) -> Iterator[Any]:
     """Many at once from an object store, where each read is mostly waiting."""
-    if not (paths and storage.is_remote(paths[0])):
-        yield from map(read, items)
-        return
-    step = _REMOTE_READERS * 16
-    with ThreadPoolExecutor(_REMOTE_READERS) as readers:
-        for start in range(0, len(items), step):
-            yield from readers.map(read, items[start : start + step])
+    is_remote = paths and storage.is_remote(paths[0])
+    return map_ahead(read, items, _REMOTE_READERS) if is_remote else map(read, items)

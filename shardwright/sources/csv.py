@@ -27,7 +27,6 @@ from shardwright.sources.base import (
     Listed,
     Origin,
     Piece,
-    Source,
     Unit,
     reading,
 )
@@ -36,6 +35,7 @@ from shardwright.sources.csv_dialects import Settings
 from shardwright.sources.csv_rows import ALIGNED, BLOCK_BYTES, STAND_IN, Dialect
 from shardwright.sources.csv_types import THOUSANDS, Guess
 from shardwright.sources.named_files import files_near, leads_to_file
+from shardwright.sources.ranges import RangedSource
 
 _MOST_MARKS = 1024
 """Places where reading can start. Every task carries its file's list of them."""
@@ -53,7 +53,7 @@ class _Note(NamedTuple):
     """A row and its first byte; the last is the end of the file."""
 
 
-class Csv(Source):
+class Csv(RangedSource):
     name: ClassVar[str] = "csv"
     suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
     takes: ClassVar[tuple[str, ...]] = ("header", "delimiter", "quoting", "null", "encoding")
@@ -77,16 +77,27 @@ class Csv(Source):
                 "published.\nName each file that is to be read as CSV."
             )
 
-    def describe(self, unit: Unit) -> Description:
+    def ranges(self, unit: Unit) -> int:
+        ends = csv_scans.range_ends(unit.files[0].size)
+        return len(ends) if len(ends) > 1 and self._is_plain(unit) else 0
+
+    def examine(self, unit: Unit, number: int) -> csv_scans.Stretch | None:
+        with self._opened(unit) as file:
+            return csv_scans.examine_range(file, self._settings, number)
+
+    @property
+    def _settings(self) -> Settings:
         drops = any(spec.get("drop") for spec in self.declared.features.values())
         given: dict[str, Any] = {"delimiter": STAND_IN} if self._long_delimiter else {}
-        settings = Settings(
+        return Settings(
             **self.settings | given,
             hides_cells=drops or self.columns is not None,
             known=frozenset(name.casefold() for name in self._spelt),
         )
+
+    def describe(self, unit: Unit, examined: Sequence[Any] = ()) -> Description:
         with self._opened(unit) as file:
-            if (scan := csv_scans.scan(file, settings)) is None:
+            if (scan := csv_scans.scan(file, self._settings, examined)) is None:
                 return Description({}, 0, 0)
             dialect, guesses = scan.head.dialect, scan.found.guesses
             names = self._names(dialect.header, guesses)
@@ -205,12 +216,16 @@ class Csv(Source):
         except ValueError as error:
             raise _refusal(unit, str(error)) from None
 
+    def _is_plain(self, unit: Unit) -> bool:
+        is_utf8 = self.settings.get("encoding", "utf-8") == "utf-8"
+        return is_utf8 and not (unit.files[0].path.lower().endswith(".gz") or self._long_delimiter)
+
     def _plain_path(self, unit: Unit) -> str:
         """Gzip, other encodings and long delimiters are undone once for all, in a copy."""
         (file,), encoding = unit.files, self.settings.get("encoding", "utf-8")
         is_packed = file.path.lower().endswith(".gz")
         signs = self._long_delimiter.encode()
-        if not is_packed and encoding == "utf-8" and not signs:
+        if self._is_plain(unit):
             return file.path
         key = xxhash.xxh3_128_hexdigest(ascii((file, encoding, signs)).encode())
         if not storage.stat(path := storage.join(self.scratch, f"csv-{key}")):

@@ -104,19 +104,29 @@ _GRAMMARS = {
 
 
 def blocks(
-    file: pa.NativeFile, dialect: Dialect, start: int, stop: int, size: int = BLOCK_BYTES
+    file: pa.NativeFile,
+    dialect: Dialect,
+    start: int,
+    stop: int,
+    size: int = BLOCK_BYTES,
+    is_cut: bool = False,
 ) -> Iterator[tuple[int, bytes]]:
-    """Runs of whole rows, each after its offset. Raises QuoteError."""
+    """Runs of whole rows, each after its offset. Raises QuoteError.
+
+    With `is_cut`, a row may run on past `stop`, and is then left out.
+    """
     reach = size
     while start < stop:
         wanted = min(reach, stop - start)
         if len(data := file.read_at(wanted, start)) < wanted:
             raise ValueError("it shrank while it was being read")
-        is_last = start + wanted == stop
+        is_last = start + wanted == stop and not is_cut
         # A carriage return at the very end may have its line feed in the next block.
         if end := _end_of_rows(data + b"\n" if is_last else data.removesuffix(b"\r"), dialect):
             yield start, data[:end]
             start, reach = start + end, size
+        elif is_cut and start + wanted == stop:
+            return
         elif not re.fullmatch(_grammar(dialect)[1], data):
             if dialect.quoting in ("backslash", COPY):
                 raise QuoteError(start, "a quote or a backslash is not escaped")

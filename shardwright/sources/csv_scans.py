@@ -1,13 +1,11 @@
 """Reading a whole CSV file for its quoting, its types and the places where a task can start."""
 
-import functools
+import contextlib
 import io
 import itertools
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,8 +18,12 @@ from shardwright.sources import csv_dialects, csv_rows, csv_types
 from shardwright.sources.csv_dialects import Head, Settings
 from shardwright.sources.csv_rows import BLOCK_BYTES, COPY, ESCAPING, SPARK, Dialect, QuoteError
 from shardwright.sources.csv_types import Guess
+from shardwright.storage.threads import map_ahead
 
-_THREADS = min(8, os.cpu_count() or 1)
+RANGE_BYTES = 256 << 20
+_MOST_RANGES = 1024
+_LOOK_BACK_BYTES = 256 << 10
+_MOST_GUESSES = 200
 _OPENS = r'(^|[SEP\r\n])"'
 _ENDS = r"([SEP\r\n]|$)"
 _ONE_LINE_CELLS = csv_rows.STRICT.replace('[^"]', r'[^"\r\n]')
@@ -53,6 +55,14 @@ class Findings:
 
 class Scan(NamedTuple):
     head: Head
+    found: Findings
+
+
+class Stretch(NamedTuple):
+    """The rows of one range, if a row starts at `start`."""
+
+    dialect: Dialect
+    start: int
     found: Findings
 
 
@@ -92,14 +102,16 @@ def _signs(dialect: Dialect, block: bytes) -> Iterator[str]:
     yield from (sign for sign, pattern in patterns.items() if dialect.occurs(pattern, block))
 
 
-def scan(file: pa.NativeFile, settings: Settings) -> Scan | None:
+def scan(
+    file: pa.NativeFile, settings: Settings, examined: Sequence[Stretch | None] = ()
+) -> Scan | None:
     """By the one quoting that reads all of the file. None if it is blank. Raises ValueError."""
     trial, fault, first = _Trial(file, settings), None, None
     try:
         if not (head := csv_dialects.sniff(file, settings, settings.quoting or "double")):
             return None
         trial = _Trial(file, replace(settings, delimiter=head.dialect.delimiter), head.titles)
-        first = _scan(file, head)
+        first = _scan(file, head, examined=examined)
     except QuoteError as error:
         fault = error
     if settings.quoting == "backslash" and (not first or first.found.misfits):
@@ -184,28 +196,65 @@ def _is_bare(double: Scan, plain: Scan) -> bool:
     return len(rows) == 1 and "bare quote" in double.found.signs
 
 
-def _scan(file: pa.NativeFile, head: Head, most_misfits: float = math.inf) -> Scan:
-    dialect = head.dialect
-    signs = dict.fromkeys(_signs(dialect, head.header_line), dialect.start - len(head.header_line))
+def _scan(
+    file: pa.NativeFile,
+    head: Head,
+    most_misfits: float = math.inf,
+    examined: Sequence[Stretch | None] = (),
+) -> Scan:
+    dialect, start = head.dialect, head.dialect.start
+    signs = dict.fromkeys(_signs(dialect, head.header_line), start - len(head.header_line))
     found = Findings([Guess()] * len(dialect.header), signs)
-    blocks = csv_rows.blocks(file, dialect, dialect.start, file.size())
-    for more in _in_parallel(functools.partial(examine, dialect, most_misfits), blocks):
-        if (found := found + more).misfits > most_misfits:
-            raise ValueError("too many rows have another width than the header")
+    ahead = iter(examined)
+    for stop in range_ends(file.size()):
+        known = next(ahead, None)
+        # Only the rows before a range can confirm where its first row starts.
+        if not known or (known.dialect, known.start) != (dialect, start):
+            known = _stretch(file, dialect, start, stop, most_misfits - found.misfits)
+        found += known.found
+        start += sum(nbytes for _, nbytes in known.found.sizes)
     return Scan(head, found)
 
 
-def _in_parallel(
-    work: Callable[[int, bytes], Findings], blocks: Iterator[tuple[int, bytes]]
-) -> Iterator[Findings]:
-    """In order, with only a few blocks in memory."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        pending: deque[Future[Findings]] = deque()
-        for block in blocks:
-            pending.append(pool.submit(work, *block))
-            if len(pending) > _THREADS:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+def _stretch(
+    file: pa.NativeFile, dialect: Dialect, start: int, stop: int, most_misfits: float = math.inf
+) -> Stretch:
+    found = Findings([Guess()] * len(dialect.header), {})
+    blocks = csv_rows.blocks(file, dialect, start, stop, is_cut=stop < file.size())
+    for more in map_ahead(lambda block: examine(dialect, most_misfits, *block), blocks):
+        if (found := found + more).misfits > most_misfits:
+            raise ValueError("too many rows have another width than the header")
+    return Stretch(dialect, start, found)
+
+
+def range_ends(size: int) -> list[int]:
+    """A range holds the rows that end in it."""
+    step = max(RANGE_BYTES, size // _MOST_RANGES)
+    return [*range(step, size, step), size] if size > 4 * RANGE_BYTES else [size]
+
+
+def examine_range(file: pa.NativeFile, settings: Settings, number: int) -> Stretch | None:
+    """By the likeliest quoting. None if that fails, which `scan` will then explain."""
+    ends = range_ends(file.size())
+    with contextlib.suppress(ValueError):
+        if head := csv_dialects.sniff(file, settings, settings.quoting or "double"):
+            dialect = head.dialect
+            start = _likely_start(file, dialect, ends[number - 1]) if number else dialect.start
+            return _stretch(file, dialect, start, ends[number])
+    return None
+
+
+def _likely_start(file: pa.NativeFile, dialect: Dialect, offset: int) -> int:
+    """Of the row that holds `offset`. From a line break inside a cell, the quotes seldom pair."""
+    first = max(dialect.start, offset - _LOOK_BACK_BYTES)
+    breaks = re.finditer(rb"\r?\n|\r", file.read_at(max(0, offset - first), first))
+    for start in itertools.islice((first + found.end() for found in breaks), _MOST_GUESSES):
+        with contextlib.suppress(QuoteError):
+            blocks = csv_rows.blocks(file, dialect, start, offset, is_cut=True)
+            end = start + sum(len(block) for _, block in blocks)
+            next(csv_rows.blocks(file, dialect, end, file.size(), _LOOK_BACK_BYTES), None)
+            return end
+    raise ValueError("no row starts near the range")
 
 
 def _unreadable(file: pa.NativeFile, fault: QuoteError, remedy: str) -> ValueError:

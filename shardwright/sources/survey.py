@@ -1,7 +1,7 @@
 """Merging what many files say into one feature for each name, and listing where they disagree."""
 
 import re
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from shardwright.sources.base import Description
 from shardwright.sources.layout_series import series_of, stem_of
 
 _MOST_COLUMN_SETS = 256
+_MOST_REMARKS = 1000
 _ANSWERS = re.compile(r"submission|solution|answer|label|target|prediction", re.IGNORECASE)
 
 
@@ -44,7 +45,9 @@ class Survey:
     types: dict[str, pa.Field | None] = field(default_factory=dict)
     """Each column's Arrow type, or None where files differ."""
     splits: dict[str, None] = field(default_factory=dict)
-    remarks: Counter[str] = field(default_factory=Counter)
+    remarks: dict[str, None] = field(default_factory=dict)
+    more_remarks: int = 0
+    """Past those that are kept, which may each name a file."""
     record: str = "example"
     structure: Any = None
     units: int = 0
@@ -57,7 +60,7 @@ class Survey:
         survey = cls()
         alike: dict[object, list[tuple[str, Description]]] = {}
         for name, description in described:
-            survey.remarks.update(description.remarks)
+            survey._add_remarks(description.remarks)
             if description.rows:
                 kind = id(description.features), description.blank, description.splits
                 alike.setdefault(kind, []).append((name, description))
@@ -96,7 +99,8 @@ class Survey:
         self.columns |= other.columns
         self.unsure |= other.unsure
         self.splits |= other.splits
-        self.remarks += other.remarks
+        self._add_remarks(other.remarks)
+        self.more_remarks += other.more_remarks
         self.units += other.units
         self.rows += other.rows
         self.nbytes += other.nbytes
@@ -159,6 +163,13 @@ class Survey:
                 )
         if len(self.column_sets) < _MOST_COLUMN_SETS:
             self.column_sets[split, columns] = file
+
+    def _add_remarks(self, remarks: Iterable[str]) -> None:
+        for remark in remarks:
+            if len(self.remarks) < _MOST_REMARKS or remark in self.remarks:
+                self.remarks[remark] = None
+            else:
+                self.more_remarks += 1
 
     def _add_form(self, record: str, structure: Any) -> None:
         self.record = record if record == "sequence" else self.record

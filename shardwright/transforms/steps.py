@@ -4,6 +4,7 @@ The graph is a single chain, without side inputs, tags or Reshuffle, since the D
 those wrong.
 """
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,13 +13,17 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from shardwright.conversion import attempts
+from shardwright.conversion import attempts, staging
 from shardwright.conversion.attempts import Placed, Work
 from shardwright.conversion.job import Job
+from shardwright.conversion.result import Result
+from shardwright.errors import ShardwrightError
 
 beam.coders.registry.register_coder(Work, beam.coders.PickleCoder)
 
 _Group = tuple[Any, Iterable[Work]]
+_RANGE_BITS = 20
+"""Of a range's index, those that count within its value."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,6 +60,25 @@ class ForEach(Step):
     def expand(self, works: beam.PCollection) -> beam.PCollection:
         step = _Each(self.job, self.function)
         return _grouped(works, "Spread", _own_place) | "Apply" >> beam.ParDo(step)
+
+
+@dataclasses.dataclass(eq=False)
+class WithRanges(Step):
+    """As `ForEach`, but a cluster first examines each value's ranges, and gives it the results."""
+
+    ranges: Callable[[Job, Any, Any], Iterable[Any]]
+    examine: Callable[[Job, Any, Any], Any]
+    function: Callable[..., Any]
+
+    def expand(self, works: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        if job.on_one_machine:
+            return ForEach(job, self.function).expand(works)
+        ranges = _grouped(works, "Spread", _own_place) | "Cut" >> beam.ParDo(_Cut(job, self.ranges))
+        examine = beam.ParDo(_Examine(job, self.examine))
+        examined = _grouped(ranges, "Spread ranges", _own_place) | "Examine" >> examine
+        joined = _grouped(examined, "Join ranges", _whole_place)
+        return joined | "Apply" >> beam.ParDo(_Each(job, self.function))
 
 
 @dataclasses.dataclass(eq=False)
@@ -104,6 +128,9 @@ class Conclude(Step):
     """Gives the job's `Result`, once the runner has settled on one attempt's, or raises."""
 
     def expand(self, works: beam.PCollection) -> beam.PCollection:
+        if not self.job.on_one_machine:
+            heaps = works | "Find leftovers" >> beam.FlatMap(_with_heaps, self.job)
+            works = _grouped(heaps, "Spread", _own_place) | "Sweep" >> beam.FlatMap(_sweep)
         return _grouped(works, "Settle", _one_key) | "End" >> beam.Map(_conclude, self.job)
 
 
@@ -137,6 +164,23 @@ class _Each(_Apply):
         return attempts.apply(self.job, step, works)
 
 
+class _Cut(_Apply):
+    def process(self, group: _Group) -> Iterator[Work]:
+        (_, index), works = group
+
+        def step(job: Job, context: Any, page: int, values: list[Any]) -> Placed:
+            with_ranges = [*values, *self.function(job, context, *values)]
+            return ((page, *one) for one in enumerate(with_ranges, index << _RANGE_BITS))
+
+        return attempts.apply(self.job, step, works)
+
+
+class _Examine(_Each):
+    def process(self, group: _Group) -> Iterator[Work]:
+        (_, index), works = group
+        return super().process(group) if index % (1 << _RANGE_BITS) else iter(works)
+
+
 class _Fold(_Apply):
     def process(self, group: _Group) -> Iterator[Work]:
         def step(job: Job, context: Any, page: int, values: list[Any]) -> Placed:
@@ -168,6 +212,10 @@ def _own_place(work: Work) -> tuple[int, int]:
     return work.page, work.index
 
 
+def _whole_place(work: Work) -> tuple[int, int]:
+    return work.page, work.index >> _RANGE_BITS
+
+
 def _page(work: Work) -> int:
     return work.page
 
@@ -184,5 +232,26 @@ def _in_first_lane(lane: int, function: Callable[[], Iterable[Any]]) -> Iterable
     return function() if lane == 0 else ()
 
 
+def _with_heaps(end: Work, job: Job) -> Iterator[Work]:
+    yield end
+    # The data set is whole, and the next run clears what is left.
+    with contextlib.suppress(OSError, ShardwrightError):
+        heaps = staging.heaps(job, end.value.shards) if isinstance(end.value, Result) else ()
+        yield from (Work("", 0, index, heap) for index, heap in enumerate(heaps))
+
+
+def _sweep(group: _Group) -> Iterator[Work]:
+    for work in group[1]:
+        if isinstance(work.value, staging.Heap):
+            with contextlib.suppress(OSError):
+                staging.sweep(work.value)
+        else:
+            yield work
+
+
 def _conclude(group: _Group, job: Job) -> Any:
-    return attempts.conclude(job, group[1])
+    works = list(group[1])
+    if not job.on_one_machine and any(isinstance(work.value, Result) for work in works):
+        with contextlib.suppress(OSError, ShardwrightError):
+            staging.clear_dead_runs(job)
+    return attempts.conclude(job, works)
