@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -16,6 +17,7 @@ from shardwright import storage
 from shardwright.storage import objects, retries
 from tests import gcs_server
 from tests.gcs_server import BUCKET
+from tests.support import write_parquet
 
 _KEY = "testing-key"
 
@@ -101,6 +103,19 @@ def store(request, monkeypatch):
 def any_store(gs_endpoint, monkeypatch):
     """An empty folder in the quicker server, for what does not depend on the kind of store."""
     return point_at(monkeypatch, "gs", gs_endpoint)
+
+
+def write_events(folder, files=2, width=8):
+    for file in range(files):
+        ids = np.arange(1000) + 1000 * file
+        noise = np.random.default_rng(file).random(1000 * width, np.float32)
+        columns = {
+            "id": ids,
+            "user": ids % 37,
+            "x": pa.FixedSizeListArray.from_arrays(noise, width),
+        }
+        write_parquet(folder / f"{file}.parquet", columns, use_dictionary=False, compression=None)
+    return folder
 
 
 def write_arrays(folder):

@@ -7,14 +7,12 @@ import subprocess
 import sys
 
 import distributed
-import numpy as np
 import psutil
-import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from tests.stores import write_arrays, write_images
-from tests.support import shard_bytes, write_parquet
+from tests.stores import write_arrays, write_events, write_images
+from tests.support import shard_bytes
 
 
 @pytest.fixture
@@ -22,23 +20,11 @@ def on_dask(dask_cluster):
     return {"runner": "dask", "beam_options": [f"--dask_client_address={dask_cluster}"]}
 
 
-def write_events(folder, files=2, width=8):
-    for file in range(files):
-        ids = np.arange(1000) + 1000 * file
-        noise = np.random.default_rng(file).random(1000 * width, np.float32)
-        columns = {
-            "id": ids,
-            "user": ids % 37,
-            "x": pa.FixedSizeListArray.from_arrays(noise, width),
-        }
-        write_parquet(folder / f"{file}.parquet", columns, use_dictionary=False, compression=None)
-    return folder
-
-
 @pytest.mark.parametrize(
     ("make", "options"),
     [
         (write_events, {"group_by": "user", "order_by": "id", "split": "train=0.7,test=0.3"}),
+        (write_events, {"split": "train=0.7,test=0.3", "shuffle": True, "shards": 4}),
         (write_arrays, {"compression": "gzip"}),
         (write_images, {"resize": "16x16", "shards": 3}),
     ],

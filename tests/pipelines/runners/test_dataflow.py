@@ -95,7 +95,26 @@ def test_the_template_writes_its_request_and_exits(to_file, tmp_path):
     request = json.loads((tmp_path / "request.json").read_text())
     text = json.dumps(request).lower().replace("_", "")
     assert '"maxnumworkers": 9' in text
+    assert "minnumworkers=9" in text
     assert "registry.example/shardwright:1" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "service"),
+    [
+        ([], ["min_num_workers=9"]),
+        (
+            ["--dataflow_service_option=graph_validate_only"],
+            ["graph_validate_only", "min_num_workers=9"],
+        ),
+        (["--dataflow_service_options=min_num_workers=2"], None),
+        (["--max_num_workers=50"], None),
+        (["--autoscaling_algorithm=THROUGHPUT_BASED"], None),
+    ],
+)
+def test_workers_are_held_unless_the_user_says_how_to_scale(flags, service):
+    runner = runners.choose(Options.read({"runner": "dataflow", "workers": 9}), [*COMMON, *flags])
+    assert runner.defaults().get("dataflow_service_options") == service
 
 
 def test_verify_does_not_take_a_dry_run_for_proof():
