@@ -26,6 +26,7 @@ from shardwright.sources import tasks
 
 REFINING_PASSES = 2
 """With the first pass and a fan-out of 64, enough for 16 TB. Past that the fan-out grows."""
+_BUCKETS_A_PAGE = 512
 _KEYS = 1 << 62
 """A bucket is a range of these, and goes by the start of that range."""
 _Blocks = Iterator[tuple[pa.RecordBatch, list[Witness]]]
@@ -181,7 +182,10 @@ def order(
 
     receipt = _over_blocks(job, plan, blocks, 0, ["order"], work)
     job.watcher.advance(sum(block.rows for block in blocks))
-    return [(start * len(plan.task_pages) // _KEYS, start, receipt)]
+    in_memory, bucket_bytes = _sizes(job, plan)
+    # Large row groups make far fewer tasks than buckets.
+    pages = max(len(plan.task_pages), in_memory // bucket_bytes // _BUCKETS_A_PAGE)
+    return [(start * pages // _KEYS, start, receipt)]
 
 
 def _over_blocks(
