@@ -1,4 +1,4 @@
-"""Telling pictures from other files, without a decoder."""
+"""Telling what a file holds by its name or its first bytes, without a decoder."""
 
 import os
 import re
@@ -17,6 +17,8 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 SIGNATURE_BYTES = 32
+FAMILIES = ("image",)
+"""The feature types that are recognised in a table's columns."""
 
 
 def format_of(data: bytes) -> str | None:
@@ -24,8 +26,17 @@ def format_of(data: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
-def has_picture_suffix(name: str) -> bool:
+def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+has_picture_suffix = has_image_suffix
+
+
+def family_of(value: str | bytes) -> str | None:
+    """Which of FAMILIES a path, or a file's contents, suggests."""
+    is_image = has_image_suffix(value.strip()) if isinstance(value, str) else format_of(value)
+    return "image" if is_image else None
 
 
 def read_head(path: str, size: int) -> bytes:

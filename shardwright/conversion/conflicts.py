@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwright.conversion.job import Job
 from shardwright.errors import SchemaError, UsageError, suggest
-from shardwright.schemas.features import Feature, Label, Spec, Struct, Tensor
+from shardwright.schemas.features import Feature, Spec, Struct
 from shardwright.schemas.schema import Schema, schema_line
 from shardwright.sources.survey import Survey
 
@@ -68,7 +68,7 @@ def refuse_outvoted(job: Job, published: Schema, asked: Schema, evolved: Schema)
     """The published types and ids stay, so a schema that declares others cannot be followed."""
     for name, feature in asked.features.items():
         old, new = published.features.get(name), evolved.features.get(name)
-        if not isinstance(old, Tensor | Label):
+        if old is None or not hasattr(old, "default"):
             continue
         keys = {"dtype", "shape", "names"} & set(job.declared.features.get(name, {}))
         changed = [key for key in keys if getattr(feature, key, None) != getattr(new, key, None)]

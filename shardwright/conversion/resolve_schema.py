@@ -11,13 +11,14 @@ from shardwright.conversion.plan import ORDER, SPLIT, SPLIT_KEY, STRATUM, Plan, 
 from shardwright.dataset.parser_layout import parser_layout
 from shardwright.errors import SchemaError, UsageError, count, some, suggest
 from shardwright.schemas import drift, dtypes, text_order
-from shardwright.schemas.features import Feature, Label, Spec, Struct, Tensor
+from shardwright.schemas.features import NULL, Feature, Label, Spec, Struct, Tensor
 from shardwright.schemas.schema import Schema, Structure, names_in
 from shardwright.sources.batches import column_of
-from shardwright.sources.detection.base import Detection, for_detection
-from shardwright.sources.discovery import FORMS
+from shardwright.sources.discovery import TextForms
 from shardwright.sources.survey import Survey
 
+FORMS = "\0forms:"
+"""Starts the name of a helper that gathers the forms of a column's text."""
 _NARROWER = {"float64": "float32", "complex128": "complex64", "complex64": "complex64"}
 _DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
@@ -99,7 +100,7 @@ def _named(job: Job, survey: Survey, name: str, option: str) -> list[str]:
 
 
 def _scalar(feature: Feature, name: str, option: str) -> Feature:
-    if feature.shape or not isinstance(feature, Tensor | Label):
+    if feature.shape or not (isinstance(feature, Tensor) or feature.class_names is not None):
         raise UsageError(f"{flag(option)} needs a column of single values, which {name!r} is not.")
     return feature
 
@@ -153,7 +154,7 @@ def _helpers(job: Job, survey: Survey, features: dict[str, Feature]) -> dict[str
         raise UsageError("--order-by orders the steps of a group, so it needs --group-by.")
     helpers: dict[str, Feature] = {ORDER + n: helper(n, "order_by") for n in options.order_by}
     if options.stratify:
-        labels = [name for name, one in features.items() if isinstance(one, Label)]
+        labels = [name for name, one in features.items() if one.class_names is not None]
         labels = labels or [name for name in features if name.lower() == "label"]
         if len(labels) != 1:
             raise UsageError(
@@ -169,7 +170,7 @@ def _helpers(job: Job, survey: Survey, features: dict[str, Feature]) -> dict[str
     for name, one in list(helpers.items()):
         is_compared = name.startswith(ORDER) or not options.shares
         if is_compared and isinstance(one, Tensor) and one.dtype == "string":
-            helpers[FORMS + name] = Label(source=one.source)
+            helpers[FORMS + name] = TextForms(source=one.source)
             if getattr(getattr(survey.types.get(one.source or ""), "type", None), "ordered", False):
                 raise SchemaError(
                     f"{one.source} is an ordered category, which would be compared as text; "
@@ -188,7 +189,9 @@ def _settle_order(job: Job, features: dict[str, Feature], helpers: dict[str, Fea
         texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
         column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
         # A label has no dtype in which to declare that its names are numbers.
-        counts = isinstance(features.get(column), Label) and all(map(str.isdecimal, texts))
+        counts = features.get(column, NULL).class_names is not None and all(
+            map(str.isdecimal, texts)
+        )
         try:
             dtype = "int64" if counts else text_order.dtype_for(texts, [] if orders else bounds)
         except ValueError as error:
@@ -229,11 +232,9 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
     specs, known = job.declared.features, published.features if published else {}
     features = {
         name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
-        for name, feature in image_features.as_declared(job, features).items()
+        for name, feature in image_features.settled(job, features).items()
     }
-    features = (
-        for_detection(features) if isinstance(job.source(draft.format), Detection) else features
-    )
+    features = job.source(draft.format).settle(features)
     features = label_ids.settled(features, known, specs, survey)
     # A column that the new files lack is its default throughout.
     features |= {
@@ -303,9 +304,9 @@ def _splits(job: Job, helpers: dict[str, Feature], survey: Survey) -> tuple[list
             )
         splits = list(options.split)
         rule = "strata" if options.stratify else "ratio" if options.shares else "range"
-    elif isinstance(named := helpers.get(SPLIT), Label):
+    elif named := helpers.get(SPLIT):
         splits, rule = (
-            list(dict.fromkeys(filter(None, map(split_name, named.names or ())))),
+            list(dict.fromkeys(filter(None, map(split_name, named.class_names or ())))),
             "column",
         )
         if not 0 < len(splits) <= MAX_SPLITS:

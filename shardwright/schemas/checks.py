@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from shardwright.schemas import arrays, axes, casting
 from shardwright.schemas.arrays import Array, Mask
-from shardwright.schemas.features import Feature, Label, Struct, Tensor
+from shardwright.schemas.features import Feature, Struct, Tensor
 from shardwright.schemas.features.base import show_shape
-from shardwright.schemas.features.label import as_names
 
 
 class Problem(NamedTuple):
@@ -29,8 +28,8 @@ class Findings:
     problems: dict[tuple[int, str], str] = field(default_factory=dict)
     nulls: set[tuple[tuple[str, ...], int]] = field(default_factory=set)
     """The path and depth of each kind of null that was met, allowed or not."""
-    names: dict[tuple[str, ...], set[str]] = field(default_factory=dict)
-    """The values of each label whose names are not yet known."""
+    seen: dict[tuple[str, ...], list[Feature]] | None = None
+    """While discovering: what each batch showed of each unsettled feature."""
     reports_nulls: bool = True
 
 
@@ -120,7 +119,7 @@ class _Column(NamedTuple):
 
     def descend(self, array: pa.Array, depth: int, slots: _Slots) -> pa.Array:
         array, stored, shape = arrays.plain(array), self.stored, self.stored.shape
-        if isinstance(self.feature, Label) and self.feature.missing and depth == len(shape):
+        if depth == len(shape):
             array = self.feature.without_missing(array)
         fills = stored.fills(depth)
         valid = None if fills else _check_nulls(array, stored, depth, slots)
@@ -185,16 +184,11 @@ def _check_nulls(array: pa.Array, stored: Feature, depth: int, slots: _Slots) ->
 
 def _check_items(array: pa.Array, feature: Feature, slots: _Slots, valid: Mask | None) -> pa.Array:
     stored = feature.stored()
-    if isinstance(feature, Label) and feature.names is None:
-        texts = as_names(array.unique().drop_null(), lambda bad, reason: None).drop_null()
-        names = (name.decode(errors="replace") for name in texts.view(pa.large_binary()).tolist())
-        slots.findings.names.setdefault(slots.path, set()).update(names)
-        return pa.nulls(len(array), pa.int64())
-    if isinstance(feature, Label):
-        return feature.check_values(array, slots.flag)
-    if isinstance(stored, Tensor):
-        return stored.check_values(array, slots.flag)
-    assert isinstance(stored, Struct)
+    if not isinstance(stored, Struct):
+        if slots.findings.seen is None or not feature.is_unsettled:
+            return feature.check_values(array, slots.flag)
+        slots.findings.seen.setdefault(slots.path, []).append(feature.discover(array))
+        return pa.nulls(len(array), stored.item_type())
     if not pa.types.is_struct(array.type):
         slots.flag(arrays.validity(array), lambda _: f"is {array.type}, the schema says struct")
         return pa.nulls(len(array), stored.item_type())

@@ -6,7 +6,7 @@ import itertools
 import pyarrow as pa
 
 from shardwright.errors import SchemaError, some
-from shardwright.schemas.features import NULL, Feature, Label, Struct, Tensor, unify
+from shardwright.schemas.features import NULL, Feature, Struct, Tensor, unify
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.schemas.schema import Schema, schema_line
 
@@ -75,7 +75,7 @@ def _evolved(
     both = unify(_keeping_units(before, after), before.but(guessed=True) if guessed else before)
     if both is None or before.source != after.source:
         return None
-    both = _keeping_ids(before, both)
+    both = both.after(before) if both.type == before.type else both
     return both if list(map(_wire, layout(before))) == list(map(_wire, layout(both))) else None
 
 
@@ -87,18 +87,6 @@ def _keeping_units(before: Feature, after: Feature) -> Feature:
         pairs = after.fields.items()
         return after.but(fields={n: _keeping_units(before.fields.get(n, f), f) for n, f in pairs})
     return after
-
-
-def _keeping_ids(before: Feature, both: Feature) -> Feature:
-    if isinstance(before, Label) and isinstance(both, Label):
-        return both.but(names=tuple(dict.fromkeys((*(before.names or ()), *(both.names or ())))))
-    if isinstance(before, Struct) and isinstance(both, Struct):
-        fields = {
-            n: _keeping_ids(before.fields.get(n, NULL), both.fields[n])
-            for n in before.fields | both.fields
-        }
-        return both.but(fields=fields)
-    return both
 
 
 def _wire(leaf: Leaf) -> tuple[object, ...]:

@@ -1,32 +1,46 @@
-"""Looking at the data for what metadata cannot tell: nulls, a label's names, a picture's shape."""
+"""Looking at the data for what metadata cannot tell: nulls, and what each feature asks to see."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays, text_order
 from shardwright.schemas.checks import Findings, check
-from shardwright.schemas.features import Feature, Label, Struct, unify
-from shardwright.schemas.features.label import as_names, in_order, refuse_too_many
+from shardwright.schemas.features import Feature, Label, Media, Struct
+from shardwright.schemas.features.base import Path
+from shardwright.schemas.features.label import as_names, in_order
+from shardwright.schemas.features.media import BadValueError, Cell, column_of_files
+from shardwright.schemas.features.struct import feature_at, with_each
 from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import read_batches
-from shardwright.sources.images.columns import Pictures, cells_of, column_of_files, with_images
-from shardwright.sources.images.headers import HeaderSurvey
-from shardwright.sources.preparing import as_prepared, with_pictures
+from shardwright.sources.media_columns import Values, as_prepared, values_in, with_values
+from shardwright.sources.named_files import Locator
 
-FORMS = "\0forms:"
-"""Starts the name of a label whose names are only a text of each form that its column holds."""
+_MOST_UNCOMBINED = 16
+
+
+class TextForms(Label):
+    """Its names are only a text of each form that its column holds."""
+
+    def discover(self, values: pa.Array) -> Self:
+        return self.but(names=tuple(text_order.examples(as_names(values, lambda bad, why: None))))
+
+    def combine(self, found: Sequence[Self], name: str) -> Self:
+        texts = [text for one in found for text in one.class_names]
+        return self.but(names=in_order(set(text_order.thinned(texts))))
 
 
 def is_unsettled(feature: Feature) -> bool:
-    """Whether the feature cannot be used until the data has been seen."""
-    if isinstance(feature, Struct):
-        return any(map(is_unsettled, feature.fields.values()))
-    if isinstance(feature, Image):
-        return feature.is_unsettled
-    return isinstance(feature, Label) and feature.names is None
+    return feature.is_unsettled
+
+
+def merged(name: str, found: list[Feature]) -> Feature:
+    """What several tasks discovered of one feature."""
+    return found[0].combine(found, name)
 
 
 def discover(
@@ -35,52 +49,49 @@ def discover(
     features: dict[str, Feature],
     advance: Callable[[int], None],
 ) -> dict[str, Feature]:
-    """The features as these rows show them. The results for several tasks are then unified."""
-    findings = Findings(reports_nulls=False)
-    headers = HeaderSurvey(source, pieces, features)
-    sampled = {name: one.source for name, one in features.items() if name.startswith(FORMS)}
-    checked = {name: one for name, one in features.items() if name not in sampled}
-    as_files = with_images(as_prepared(checked), lambda _, image: image.as_file())
+    """The features as these rows show them."""
+    seen: dict[Path, list[Feature]] = {}
+    findings, locator = Findings(seen=seen, reports_nulls=False), Locator(source, pieces)
+    as_files = with_each(as_prepared(features), Media, lambda _, one: one.as_file())
     for batch in read_batches(source, pieces, features):
-        headers.add(batch)
-        rows = _readable_rows(batch)
-        check(with_pictures(rows, features, _blanks), as_files, findings)
+        for values in values_in(batch.columns, features):
+            each = functools.partial(_each, locator, batch, values)
+            if shown := source.discover(batch, values.feature, each):
+                seen.setdefault(values.path, []).append(shown)
+        check(with_values(_readable_rows(batch), features, _blanks), as_files, findings)
         findings.problems.clear()
-        for name, column in sampled.items():
-            if column in rows.schema.names:
-                texts = as_names(arrays.plain(rows[column]), lambda bad, reason: None)
-                forms = [*findings.names.get((name,), ()), *text_order.examples(texts)]
-                findings.names[name,] = set(text_order.thinned(forms))
         advance(len(batch.columns))
-        for path, names in findings.names.items():
-            refuse_too_many(features[path[0]].source or "/".join(path), len(names))
-    seen = with_images(features, headers.settled)
-    return {name: _settled(feature, (name,), findings) for name, feature in seen.items()}
+        for path, found in seen.items():
+            if len(found) > _MOST_UNCOMBINED and (feature := feature_at(features, path)):
+                found[:] = [feature.combine(found, "/".join(path))]
+    return {name: _settled(feature, (name,), findings) for name, feature in features.items()}
 
 
-def merged(name: str, found: list[Feature]) -> Feature:
-    """What several tasks discovered of one feature."""
-    first = found[0]
-    if isinstance(first, Label) and any(one != first for one in found):
-        names: set[str] = set()
-        for one in found:
-            names.update(getattr(one, "names", None) or ())
-            names = set(text_order.thinned(names)) if name.startswith(FORMS) else names
-            refuse_too_many(first.source or name, len(names))
-        if any(getattr(one, "names", None) != first.names for one in found):
-            first = first.but(names=in_order(names))
-    elif isinstance(first, Struct):
-        structs = [one for one in found if isinstance(one, Struct)]
-        fields = {
-            n: merged(f"{name}/{n}", [one.fields[n] for one in structs]) for n in first.fields
-        }
-        first = first.but(fields=fields)
+def _settled(feature: Feature, path: Path, findings: Findings) -> Feature:
+    if isinstance(feature, Struct):
+        fields = {n: _settled(one, (*path, n), findings) for n, one in feature.fields.items()}
+        feature = feature.but(fields=fields)
     else:
-        for one in found:
-            both = first if one == first else unify(first, one)
-            assert both is not None
-            first = both
-    return first.with_nulls(*(depth for one in found for depth in one.nullable))
+        feature = feature.combine((findings.seen or {}).get(path, []), "/".join(path))
+    return feature.with_nulls(*(depth for where, depth in findings.nulls if where == path))
+
+
+def _each(
+    locator: Locator, batch: Batch, values: Values, look: Callable[[Cell], Any]
+) -> Iterator[tuple[int, Any]]:
+    """Bad values have no say here. The conversion names them."""
+    cells_of = locator.cells_of(batch, values)
+
+    def look_at(row: int) -> list[tuple[int, Any]]:
+        found = []
+        for cell in cells_of(row):
+            if cell is not None and not isinstance(cell, BadValueError):
+                with contextlib.suppress(BadValueError):
+                    found.append((row, look(cell)))
+        return found
+
+    for found in locator.ahead(look_at, len(batch.columns), whole=False):
+        yield from found
 
 
 def _readable_rows(batch: Batch) -> pa.RecordBatch:
@@ -89,18 +100,7 @@ def _readable_rows(batch: Batch) -> pa.RecordBatch:
     return batch.columns.filter(arrays.from_numbers(readable)) if batch.problems else batch.columns
 
 
-def _blanks(pictures: Pictures) -> pa.Array:
+def _blanks(values: Values) -> pa.Array:
     """Enough for the check to find the nulls."""
-    cells = cells_of(pictures.values, pictures.image)
+    cells = values.feature.cells(values.array)
     return column_of_files([None if cell is None else b"" for cell in cells])
-
-
-def _settled(feature: Feature, path: tuple[str, ...], findings: Findings) -> Feature:
-    feature = feature.with_nulls(*(depth for where, depth in findings.nulls if where == path))
-    if isinstance(feature, Struct):
-        fields = {n: _settled(one, (*path, n), findings) for n, one in feature.fields.items()}
-        return feature.but(fields=fields)
-    if isinstance(feature, Label) and feature.names is None:
-        default = () if feature.default is None else (feature.default,)
-        return feature.but(names=in_order({*findings.names.get(path, ()), *default}))
-    return feature

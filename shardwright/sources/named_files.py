@@ -1,23 +1,79 @@
 """From a path in a table to the file that it means."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardwright import storage
-from shardwright.codecs.image.raster import BadPictureError
 from shardwright.codecs.signatures import read_head
 from shardwright.errors import is_passing
-from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
+from shardwright.schemas.features.media import BadValueError
+from shardwright.sources.base import Batch, Listed, Piece, Source, reading
+from shardwright.sources.media_columns import Values
 from shardwright.storage import File
 from shardwright.storage.threads import map_ahead
 
+_KIND = "a file that a row names"
 _MOST_BYTES = 2_000_000_000
 _DISK_THREADS, _STORE_THREADS = 1, 8
 _SMALL_BYTES = 32 << 10
 """A smaller file is read sooner than it is handed from thread to thread."""
 
 Read = TypeVar("Read")
+
+
+class NamedFile:
+    """A path as a row gives it."""
+
+    def __init__(self, text: str, base: str, own: File | None = None) -> None:
+        self.text, self._base, self.file = text, base, own
+        self.is_own = own is not None
+        """Whether it is a file of the listing, which the run watches for changes already."""
+
+    def find(self) -> File:
+        """A file that is not there has a size and time of zero."""
+        if self.file:
+            return self.file
+        text = self.text
+        if "://" in text and not storage.is_remote(text):
+            raise BadValueError("is an address, and nothing is downloaded; name a file instead")
+        # A name may really hold a backslash or a space, so it is first tried as it is.
+        paths = [_joined(self._base, name) for name in dict.fromkeys([text, _tidied(text)])]
+        try:
+            self.file = next(filter(None, map(storage.stat, paths)), File(paths[-1], 0, 0))
+        except (OSError, ValueError) as error:
+            with reading(paths[0], _KIND):
+                if storage.is_remote(paths[0]) or is_passing(error):
+                    raise
+            raise _unreadable(error) from None
+        return self.file
+
+    def exists(self) -> bool:
+        return self.is_own or leads_to_file(self._base, self.text)
+
+    def read(self) -> bytes:
+        file = self.find()
+        if not file.size and not self.is_own and not storage.stat(file.path):
+            raise BadValueError(f"is not there: {self.advice()}")
+        if file.size > _MOST_BYTES:
+            raise BadValueError("is larger than 2 GB, the limit for a file in a record")
+        # If it has grown since, the run is refused in any case.
+        return self.head(file.size) if file.size else _fetch(storage.read_bytes, file)
+
+    def head(self, size: int) -> bytes:
+        file = self.find()
+        return _fetch(lambda path: read_head(path, size), file) if file.size else b""
+
+    def advice(self) -> str:
+        base, name = self._base, _tidied(self.text)
+        for shorter in _endings(name):
+            if leads_to_file(base, shorter):
+                start = name.removesuffix(shorter)
+                return f"paths start in {base}, where {shorter!r} is; remove {start!r} from them"
+        if name.startswith("/") or storage.is_remote(name):
+            return "restore it, or correct the path"
+        return f"paths start in {base}; correct it, or name another start with --image-folder"
 
 
 class Locator:
@@ -38,58 +94,27 @@ class Locator:
             return map_ahead(read, range(rows), _DISK_THREADS)
         return map(read, range(rows))
 
-    def units_of(self, batch: Batch) -> list[Unit]:
-        return [self._units[one.file] for one in batch.origins for _ in range(one.rows)]
+    def cells_of(self, batch: Batch, values: Values) -> Callable[[int], list[Any]]:
+        """Gives a row's values, with a NamedFile for each path. Those of unread rows are null."""
+        cells, starts = values.feature.cells(values.array), values.starts.tolist()
+        units = [one.file for one in batch.origins for _ in range(one.rows)]
+        unread = {problem.row for problem in batch.problems}
+        base = functools.cache(functools.partial(self._base, values.feature.folder))
 
-    def is_own(self, text: str) -> bool:
-        """Whether it is a file of the listing, which the run watches for changes already."""
-        return text in self._own
+        def located(cell: Any, row: int) -> Any:
+            if row in unread or not isinstance(cell, str):
+                return None if row in unread else cell
+            own = self._own.get(cell)
+            return NamedFile(cell, "" if own else base(units[row]), own)
 
-    def find(self, text: str, unit: Unit, folder: str | None) -> File:
-        """A file that is not there has a size and time of zero."""
-        if own := self._own.get(text):
-            return own
-        if "://" in text and not storage.is_remote(text):
-            raise BadPictureError("is an address, and nothing is downloaded; name a file instead")
-        base = self.base(unit, folder)
-        # A name may really hold a backslash or a space, so it is first tried as it is.
-        paths = [_joined(base, name) for name in dict.fromkeys([text, _tidied(text)])]
-        try:
-            return next(filter(None, map(storage.stat, paths)), File(paths[-1], 0, 0))
-        except (OSError, ValueError) as error:
-            with reading(paths[0], "a picture"):
-                if storage.is_remote(paths[0]) or is_passing(error):
-                    raise
-            raise _unreadable(error) from None
+        return lambda row: [located(cell, row) for cell in cells[starts[row] : starts[row + 1]]]
 
-    def base(self, unit: Unit, folder: str | None) -> str:
-        start = getattr(self._source, "paths_start", None)
+    def _base(self, folder: str | None, unit_name: str) -> str:
+        unit, start = self._units[unit_name], getattr(self._source, "paths_start", None)
         beside = start(unit) if start else storage.parent(unit.files[0].path)
         if folder is None:
-            folder = getattr(self._source, "picture_folder", lambda unit: "")(unit)
+            folder = getattr(self._source, "files_folder", lambda unit: "")(unit)
         return _joined(beside, folder or "")
-
-    def read(self, file: File, text: str, unit: Unit, folder: str | None) -> bytes:
-        if not file.size and not self.is_own(text) and not storage.stat(file.path):
-            raise BadPictureError(f"is not there: {self.advice(text, unit, folder)}")
-        if file.size > _MOST_BYTES:
-            raise BadPictureError("is larger than 2 GB, the limit for a picture's file")
-        # If it has grown since, the run is refused in any case.
-        return self.head(file, file.size) if file.size else _fetch(storage.read_bytes, file)
-
-    def head(self, file: File, size: int) -> bytes:
-        return _fetch(lambda path: read_head(path, size), file) if file.size else b""
-
-    def advice(self, text: str, unit: Unit, folder: str | None) -> str:
-        """For a path that leads nowhere."""
-        base, name = self.base(unit, folder), _tidied(text)
-        for shorter in _endings(name):
-            if leads_to_file(base, shorter):
-                start = name.removesuffix(shorter)
-                return f"paths start in {base}, where {shorter!r} is; remove {start!r} from them"
-        if name.startswith("/") or storage.is_remote(name):
-            return "restore it, or correct the path"
-        return f"paths start in {base}; correct it, or name another start with --image-folder"
 
 
 def files_near(sample: Sequence[Listed], suffixes: tuple[str, ...]) -> list[File]:
@@ -98,7 +123,7 @@ def files_near(sample: Sequence[Listed], suffixes: tuple[str, ...]) -> list[File
 
 
 def leads_to_file(folder: str, text: str) -> bool:
-    """For guesses at where pictures lie, which never reach for another host."""
+    """For guesses at where files lie, which never reach for another host."""
     try:
         return "://" not in text and storage.stat(_joined(folder, _tidied(text))) is not None
     except (OSError, ValueError) as error:
@@ -126,10 +151,10 @@ def _fetch(read: Callable[[str], bytes], file: File) -> bytes:
     except (FileNotFoundError, PermissionError) as error:
         raise _unreadable(error) from None
     except OSError:
-        # Such as a failing network, which says nothing about the picture, and so stops the run.
-        with reading(file.path, "a picture"):
+        # Such as a failing network, which says nothing about the file, and so stops the run.
+        with reading(file.path, _KIND):
             raise
 
 
-def _unreadable(error: Exception) -> BadPictureError:
-    return BadPictureError(f"cannot be read: {getattr(error, 'strerror', None) or error}")
+def _unreadable(error: Exception) -> BadValueError:
+    return BadValueError(f"cannot be read: {getattr(error, 'strerror', None) or error}")

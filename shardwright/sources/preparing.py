@@ -1,170 +1,112 @@
-"""Batches whose pictures are ready to store, each as large as its pictures make it."""
+"""Batches whose images, or other media, are ready to store, each as large as those make it."""
 
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardwright.codecs.image import masks
-from shardwright.codecs.image.feature import Image, Mask
-from shardwright.codecs.image.preparing import Prepared, open_picture, prepare
-from shardwright.codecs.image.raster import BadPictureError, Picture
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature
-from shardwright.sources.base import BATCH_BYTES, Batch, Origin, Piece, Repair, Source, Unit
+from shardwright.schemas.features import Feature, Media
+from shardwright.schemas.features.base import Path
+from shardwright.schemas.features.media import BadValueError, Beside, Content, Prepared
+from shardwright.sources.base import BATCH_BYTES, Batch, Origin, Piece, Repair, Source
 from shardwright.sources.batches import column_of, read_batches
-from shardwright.sources.detection.base import PICTURE, Detection
-from shardwright.sources.images import columns
-from shardwright.sources.images.columns import Cell, Path, Pictures
-from shardwright.sources.named_files import Locator
+from shardwright.sources.media_columns import (
+    Values,
+    as_prepared,
+    values_in,
+    with_media,
+    with_values,
+)
+from shardwright.sources.named_files import Locator, NamedFile
 from shardwright.storage import File
 
+__all__ = ["as_prepared", "read_prepared"]
+
 _MOST_ROWS = 1024
-"""So that progress shows, and a failed run stops, even where pictures come out small."""
-_Opened = Picture | BadPictureError | None
-
-
-class Slots:
-    """The pictures of one image feature in one batch."""
-
-    def __init__(self, pictures: Pictures) -> None:
-        self.path, self.image = pictures.path, pictures.image
-        self._cells = columns.cells_of(pictures.values, pictures.image)
-        self._starts: list[int] = pictures.starts.tolist()
-
-    def of_row(self, row: int) -> Sequence[Cell]:
-        return self._cells[self._starts[row] : self._starts[row + 1]]
-
-
-def with_pictures(
-    rows: pa.RecordBatch, features: dict[str, Feature], replace: Callable[[Pictures], pa.Array]
-) -> pa.RecordBatch:
-    """Adds a column for each feature that holds pictures. See `as_prepared`."""
-    for name in dict.fromkeys(path[0] for path, _ in columns.images_in(features)):
-        if (source := column_of(name, features[name])) in rows.schema.names:
-            column = columns.rebuilt(rows[source], features[name], (name,), replace)
-            rows = rows.append_column(_own_column(name), column)
-    return rows
-
-
-def as_prepared(features: dict[str, Feature]) -> dict[str, Feature]:
-    """The features to check prepared batches by. Two may be made of one source column."""
-    pictured = {path[0] for path, _ in columns.images_in(features)}
-    return features | {name: features[name].but(source=_own_column(name)) for name in pictured}
-
-
-def _own_column(name: str) -> str:
-    return f"\0pictures:{name}"
-
-
-def slots_in(rows: pa.RecordBatch, features: dict[str, Feature]) -> list[Slots]:
-    found = []
-
-    def collect(pictures: Pictures) -> pa.Array:
-        found.append(Slots(pictures))
-        return pictures.values
-
-    with_pictures(rows, features, collect)
-    return found
+"""So that progress shows, and a failed run stops, even where the values come out small."""
 
 
 def read_prepared(
     source: Source, pieces: Sequence[Piece], features: dict[str, Feature]
 ) -> Iterator[Batch]:
-    if not any(columns.images_in(features)):
+    """To be checked against `as_prepared(features)`."""
+    if not with_media(features):
         yield from read_batches(source, pieces, features)
         return
     locator = Locator(source, pieces)
     for batch in read_batches(source, pieces, features):
-        slots, units = slots_in(batch.columns, features), locator.units_of(batch)
-        unread = {problem.row for problem in batch.problems}
-        starts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
-        fetch = functools.partial(_fetch_row, locator, slots, units, unread)
-        part = _Part(0)
-        for row, fetched in enumerate(locator.ahead(fetch, len(units))):
-            part.add_row(slots, fetched)
-            if part.nbytes > BATCH_BYTES or part.rows == _MOST_ROWS or row + 1 == len(units):
-                ready = part.finish(batch, starts, features)
-                if isinstance(source, Detection):
-                    source.place_boxes(ready, *part.pictures_of(PICTURE, features))
-                yield ready
-                part = _Part(row + 1)
+        for ready, by_column in _prepared(batch, features, locator):
+            source.complete(ready, by_column)
+            yield ready
+
+
+def _prepared(
+    batch: Batch, features: dict[str, Feature], locator: Locator
+) -> Iterator[tuple[Batch, dict[str, tuple[Any, list[Any]]]]]:
+    """In parts, each with the feature and the prepared values of each column of media."""
+    found, rows = values_in(batch.columns, features), len(batch.columns)
+    cells = [locator.cells_of(batch, values) for values in found]
+    starts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
+    fetching = locator.ahead(lambda row: [list(map(_fetch, of(row))) for of in cells], rows)
+    part = _Part(0, found)
+    for row, fetched in enumerate(fetching):
+        part.add_row(fetched)
+        if part.nbytes > BATCH_BYTES or part.rows == _MOST_ROWS or row + 1 == rows:
+            by_column = {
+                column_of(path[0], features[path[0]]): (feature, part.prepared[path])
+                for path, feature, *_ in reversed(found)
+            }
+            yield part.finish(batch, starts, features), by_column
+            part = _Part(row + 1, found)
 
 
 class _Fetched(NamedTuple):
-    cell: Cell
-    """No longer a path."""
+    content: Content | BadValueError | None
     subject: str = ""
     """Names it in a message, if the row's own file is another."""
     referenced: File | None = None
 
 
-def _fetch_row(
-    locator: Locator, all_slots: list[Slots], units: list[Unit], unread: set[int], row: int
-) -> list[list[_Fetched]]:
-    return [
-        [
-            _fetch(None if row in unread else cell, locator, units[row], slots.image.folder)
-            for cell in slots.of_row(row)
-        ]
-        for slots in all_slots
-    ]
-
-
-def _fetch(cell: Cell, locator: Locator, unit: Unit, folder: str | None) -> _Fetched:
-    if not isinstance(cell, str):
+def _fetch(cell: Any) -> _Fetched:
+    if not isinstance(cell, NamedFile):
         return _Fetched(cell)
-    file = None
-    content: Cell
+    content: bytes | BadValueError
     try:
-        file = locator.find(cell, unit, folder)
-        content = locator.read(file, cell, unit, folder)
-    except BadPictureError as error:
+        content = cell.read()
+    except BadValueError as error:
         content = error
-    if locator.is_own(cell):
-        return _Fetched(content)
-    return _Fetched(content, f"{cell[:300]!r} ", file)
+    return (
+        _Fetched(content) if cell.is_own else _Fetched(content, f"{cell.text[:300]!r} ", cell.file)
+    )
 
 
 class _Part:
-    """A run of a batch's rows, while their pictures are prepared."""
+    """A run of a batch's rows, while their values are prepared."""
 
-    def __init__(self, start: int) -> None:
-        self._start = start
-        self._pictures: dict[Path, list[Prepared | None]] = {}
-        self._found = Batch(None, [])
+    def __init__(self, start: int, found: list[Values]) -> None:
+        self._start, self._values, self._found = start, found, Batch(None, [])
+        self.prepared: dict[Path, list[Prepared | None]] = {values.path: [] for values in found}
         self.rows = self.nbytes = 0
 
-    def add_row(self, all_slots: list[Slots], fetched: list[list[_Fetched]]) -> None:
-        opened = [[_opened(one.cell) for one in cells] for cells in fetched]
-        images = [
-            found
-            for slots, found in zip(all_slots, opened, strict=True)
-            if not isinstance(slots.image, Mask)
+    def add_row(self, fetched: list[list[_Fetched]]) -> None:
+        row = [
+            (values.feature, [_opened(values.feature, one.content) for one in cells])
+            for values, cells in zip(self._values, fetched, strict=True)
         ]
-        for slots, cells, found in zip(all_slots, fetched, opened, strict=True):
-            done = self._pictures.setdefault(slots.path, [])
-            is_aligned = isinstance(slots.image, Mask) and slots.image.aligned
-            for place, (one, picture) in enumerate(zip(cells, found, strict=True)):
-                below = _images_below(place, len(found), images) if is_aligned else []
-                done.append(None if picture is None else self._prepare(picture, below, one, slots))
+        for values, cells, (_, opened) in zip(self._values, fetched, row, strict=True):
+            for place, (cell, one) in enumerate(zip(cells, opened, strict=True)):
+                beside = functools.partial(_beside, row, place, len(cells))
+                ready = None if one is None else self._prepare(values, one, beside, cell)
+                self.prepared[values.path].append(ready)
         self.rows += 1
-
-    def pictures_of(
-        self, column: str, features: dict[str, Feature]
-    ) -> tuple[Image, list[Prepared | None]]:
-        return next(
-            (image, self._pictures[path])
-            for path, image in columns.images_in(features)
-            if column_of(path[0], features[path[0]]) == column
-        )
 
     def finish(self, whole: Batch, starts: list[int], features: dict[str, Feature]) -> Batch:
         batch, start, stop = self._found, self._start, self._start + self.rows
-        batch.columns = with_pictures(whole.columns[start:stop], features, self._column)
+        batch.columns = with_values(whole.columns[start:stop], features, self._column)
         batch.splits = whole.splits and whole.splits[start:stop]
         for run in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
             file, first_row, rows = origin = whole.origins[run]
@@ -183,50 +125,40 @@ class _Part:
         return 0 <= row - self._start < self.rows
 
     def _prepare(
-        self,
-        picture: Picture | BadPictureError,
-        below: list[Picture],
-        fetched: _Fetched,
-        slots: Slots,
+        self, values: Values, opened: Any, beside: Beside, fetched: _Fetched
     ) -> Prepared | None:
-        name = "/".join(slots.path)
+        name = "/".join(values.path)
         if fetched.referenced:
             self._found.referenced.append((self.rows, fetched.referenced))
         try:
-            if isinstance(picture, BadPictureError):
-                raise picture
-            if below:
-                masks.lay_on(picture, below)
-            prepared = prepare(picture, slots.image)
-        except BadPictureError as error:
+            if isinstance(opened, BadValueError):
+                raise opened
+            prepared = values.feature.prepare(opened, beside)
+        except BadValueError as error:
             self._found.problems.append(Problem(self.rows, name, f"{fetched.subject}{error}"))
             return None
         self._found.repairs += [Repair(self.rows, name, kind) for kind in prepared.repairs]
-        self.nbytes += _nbytes(prepared.value)
+        value = prepared.value
+        self.nbytes += len(value) if isinstance(value, bytes) else value.nbytes
         return prepared
 
-    def _column(self, pictures: Pictures) -> pa.Array:
-        image: Image = pictures.image
-        values: list[Any] = [one and one.value for one in self._pictures[pictures.path]]
-        if image.is_raw:
-            return columns.column_of_pixels(values, image)
-        return columns.column_of_files(values)
+    def _column(self, values: Values) -> pa.Array:
+        return values.feature.column([one and one.value for one in self.prepared[values.path]])
 
 
-def _opened(cell: Cell) -> _Opened:
-    if cell is None or isinstance(cell, BadPictureError):
-        return cell
+def _opened(feature: Media, content: Content | BadValueError | None) -> Any:
+    if content is None or isinstance(content, BadValueError):
+        return content
     try:
-        return open_picture(cast(bytes, cell))
-    except BadPictureError as error:
+        return feature.open(content)
+    except BadValueError as error:
         return error
 
 
-def _images_below(place: int, masks_in_row: int, images: list[list[_Opened]]) -> list[Picture]:
-    """Those that a mask may lie on. In lists of one length, such as a video's, they pair up."""
-    paired = (found[place : place + 1] if len(found) == masks_in_row else found for found in images)
-    return [one for found in paired for one in found if isinstance(one, Picture)]
-
-
-def _nbytes(value: Any) -> int:
-    return len(value) if isinstance(value, bytes) else value.nbytes
+def _beside(row: list[tuple[Media, list[Any]]], place: int, length: int) -> list[tuple[Media, Any]]:
+    return [
+        (feature, one)
+        for feature, opened in row
+        for one in (opened[place : place + 1] if len(opened) == length else opened)
+        if one is not None and not isinstance(one, BadValueError)
+    ]

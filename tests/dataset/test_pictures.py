@@ -1,10 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import shardwright as sw
+from shardwright.codecs.image import preparing
 from shardwright.errors import UsageError, VerificationError
-from shardwright.sources import preparing
 from tests.pictures import encoded, noise, write_files
 from tests.support import loaded, write_parquet
 
@@ -57,7 +59,7 @@ def spoil(monkeypatch):
 
         def faulty(picture, image):
             prepared = prepare(picture, image)
-            return prepared._replace(value=replacement) if picture.data == original else prepared
+            return dataclasses.replace(prepared, value=replacement) if picture.data == original else prepared
 
         monkeypatch.setattr(preparing, "prepare", faulty)
 

@@ -1,32 +1,51 @@
-"""A picture: a file or an array in the source, and pixels when it is loaded."""
+"""An image: a file or an array in the source, and pixels when it is loaded.
+
+Its methods import the rest of this package, which a run without images thus does without.
+"""
 
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
-from shardwright.schemas import dtypes
-from shardwright.schemas.features.base import Feature, Shape, Spec, show_shape
+from shardwright.schemas import arrays, dtypes
+from shardwright.schemas.features.base import Feature, Path, Shape, Spec, show_shape
+from shardwright.schemas.features.media import (
+    Asked,
+    BadValueError,
+    Beside,
+    Cell,
+    Content,
+    Each,
+    FirstRows,
+    Media,
+    Prepared,
+    is_array,
+)
+from shardwright.schemas.features.struct import features_in
 from shardwright.schemas.features.tensor import Tensor
 
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_500
-"""Within both limits, TensorFlow decodes a picture and libjpeg encodes it."""
+"""Within both limits, TensorFlow decodes an image and libjpeg encodes it."""
 FILE_DTYPES = ("uint8", "uint16")
 _FILE_CHANNELS = (1, 3, 4)
 _UNKNOWN = (None, None, None)
 
 
-class Image(Feature):
+class Image(Media):
     type: ClassVar[str] = "image"
+    family: ClassVar[str] = "image"
 
     shape: Shape = _UNKNOWN
-    """Any lists around the picture, then its height, width and channels as it is loaded."""
+    """Any lists around the image, then its height, width and channels as it is loaded."""
     dtype: str | None = None
-    """None, like the channels, until the pictures have been seen."""
+    """None, like the channels, until the images have been seen."""
     channel_axis: bool = True
-    """False for a grey picture whose shape ends at its width."""
+    """False for a grey image whose shape ends at its width."""
     format: Literal["jpeg", "png", "raw"] | None = None
     """How it is stored. By default a file stays as it is wherever TensorFlow can decode it."""
     resize: tuple[int, int] | None = None
@@ -36,8 +55,6 @@ class Image(Feature):
     """For corners and padding: one value, or one for each channel."""
     frames: Literal["first"] | None = None
     transparency: Literal["white", "black", "drop"] | None = None
-    folder: str | None = None
-    """Where relative paths start, if not beside the table."""
     bands: bool = False
     """The channels are measurements, such as a satellite's, so none is added or scaled."""
     boxes: Literal["upright", "stored"] | None = None
@@ -139,9 +156,78 @@ class Image(Feature):
         size = (None, None) if image.resize_mode == "shorter" else image.resize
         stated = image.size if "shape" in spec else (None, None)
         if any(a and b and a != b for a, b in zip(stated, size, strict=True)):
-            raise ValueError(f"the shape is that of loaded pictures, which resize makes {size}")
+            raise ValueError(f"the shape is that of loaded images, which resize makes {size}")
         varying = image.size if getattr(inferred, "resize", None) else stated
         return image.with_pixels(size if all(size) else varying, image.channels)
+
+    @classmethod
+    def recognise(
+        cls, features: dict[str, Feature], rows: FirstRows, asked: Asked
+    ) -> tuple[dict[str, Feature], list[str]]:
+        from shardwright.codecs.image import recognition
+
+        return recognition.recognise(features, rows, asked)
+
+    def discover_files(self, each: Each) -> Self | None:
+        from shardwright.codecs.image import headers
+
+        return headers.discover(self, each)
+
+    def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
+        """A size that the schema lets vary stays so, whatever the images showed."""
+        from shardwright.codecs.image import boxes
+
+        image, spec = self, asked.spec_at(path)
+        if image.box_evidence is not None:
+            image = image.but(boxes=boxes.by_evidence(image, asked.options.boxes))
+        if "shape" not in spec or (image.resize and image.resize_mode != "shorter"):
+            return image
+        stated = {key: spec[key] for key in ("shape", "channel_axis") if key in spec}
+        return image.with_pixels(Image.model_validate(stated).size, image.channels)
+
+    def complete(self, path: Path) -> Feature:
+        """Where no image could be read. Raises UsageError if a setting does not fit what was."""
+        from shardwright.codecs.image import boxes, options
+
+        image = self.with_pixels(self.size, self.channels or 3).but(dtype=self.dtype or "uint8")
+        return options.redeclared(path, boxes.without_doubt(image), {})
+
+    def notes(self, path: Path, asked: Asked) -> list[str]:
+        from shardwright.codecs.image import options
+
+        return list(options.notes_on(path, self, asked))
+
+    def other_cells(self, values: pa.Array) -> Sequence[Content | BadValueError | None]:
+        from shardwright.codecs.image import pixel_columns
+
+        if is_array(values.type):
+            return pixel_columns.pixels_in(values, self)
+        misfit = BadValueError(
+            f"is {values.type}, not a path, a file's bytes or an array of pixels"
+        )
+        return [misfit if valid else None for valid in arrays.validity(values)]
+
+    def stored_bytes(self, cell: Cell, size: int) -> float:
+        from shardwright.codecs.image import headers
+
+        return headers.stored_bytes(headers.open_header(cell), size, self)
+
+    def open(self, content: Content) -> Any:
+        from shardwright.codecs.image import preparing
+
+        return preparing.open_raster(content)
+
+    def prepare(self, opened: Any, beside: Beside) -> Prepared:
+        from shardwright.codecs.image import preparing
+
+        return preparing.prepare(opened, self)
+
+    def column(self, values: Sequence[Any]) -> pa.Array:
+        from shardwright.codecs.image import pixel_columns
+
+        if self.is_raw:
+            return pixel_columns.column_of_pixels(values, self)
+        return super().column(values)
 
     def stored(self) -> Tensor:
         if self.is_raw and self.dtype:
@@ -149,11 +235,6 @@ class Image(Feature):
                 dtype=self.dtype, shape=self.shape, nullable=self.nullable, encoding="bytes"
             )
         return self.as_file()
-
-    def as_file(self) -> Tensor:
-        return Tensor.model_construct(
-            dtype="binary", shape=self.lists, nullable=self.nullable, source=self.source
-        )
 
     def decoding(self) -> dict[str, Any]:
         # Without the size, which a later span may make vary.
@@ -167,7 +248,7 @@ class Image(Feature):
         both = both.but(bands=self.bands or other.bands, boxes=self.boxes or other.boxes)
         if other.box_evidence:
             both = both.but(box_evidence=other.box_evidence | (self.box_evidence or {}))
-        # A side that has seen no picture has no say.
+        # A side that has seen no image has no say.
         seen = [one for one in (self, other) if one.dtype and one.channels]
         if len(seen) < 2:
             known = seen[0] if seen else both
@@ -178,7 +259,7 @@ class Image(Feature):
 
 
 class Mask(Image):
-    """A picture whose values are classes: palette indices are kept, and none is ever blended."""
+    """An image whose values are classes: palette indices are kept, and none is ever blended."""
 
     type: ClassVar[str] = "mask"
 
@@ -190,6 +271,29 @@ class Mask(Image):
         if self.format == "jpeg":
             raise ValueError("JPEG would change a mask's values; store it as png or raw")
         return self
+
+    def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
+        """A mask's own header does not tell how its image will turn it."""
+        mask = super().settle(path, features, asked)
+        if not mask.aligned or "shape" in asked.spec_at(path):
+            return mask
+        sizes = {
+            one.settle(where, features, asked).size
+            for where, one in features_in(features, Image)
+            if not isinstance(one, Mask)
+            and (one.resize, one.resize_mode) == (mask.resize, mask.resize_mode)
+        }
+        if not sizes or mask.size in sizes:
+            return mask
+        return mask.with_pixels(sizes.pop() if len(sizes) == 1 else (None, None), mask.channels)
+
+    def prepare(self, opened: Any, beside: Beside) -> Prepared:
+        from shardwright.codecs.image import masks
+
+        if self.aligned:
+            below = [one for feature, one in beside() if feature.type == Image.type]
+            masks.lay_on(opened, below)
+        return super().prepare(opened, beside)
 
 
 def read_size(size: Any) -> tuple[int, int]:
@@ -217,7 +321,7 @@ def _holds_pixels(dtype: str) -> bool:
 
 
 def _of_column(column: Feature, spec: Spec) -> Spec:
-    """What a column of files, or of arrays, tells about its pictures."""
+    """What a column of files, or of arrays, tells about its images."""
     kept = {key: value for key, value in column.to_spec().items() if key in ("from", "place")}
     if not isinstance(column, Tensor) or not _holds_pixels(column.dtype):
         return kept | {"shape": [*column.shape, *_UNKNOWN]}

@@ -16,7 +16,7 @@ _OPENCV_CHANNELS = 4
 
 
 class Geometry(NamedTuple):
-    """An upright picture is scaled, centred in a frame that pads or crops it, and then rotated."""
+    """An upright image is scaled, centred in a frame that pads or crops it, and then rotated."""
 
     upright: Size
     scaled: Size
@@ -39,7 +39,7 @@ class Geometry(NamedTuple):
 
     @property
     def corner(self) -> Size:
-        """Where the scaled picture starts in the frame; negative where it is cropped."""
+        """Where the scaled image starts in the frame; negative where it is cropped."""
         return int((self.frame[0] - self.scaled[0]) / 2), int((self.frame[1] - self.scaled[1]) / 2)
 
     def move_pixels(self, pixels: Array, image: Image, has_alpha: bool) -> Array:
@@ -67,7 +67,7 @@ class Geometry(NamedTuple):
         return pixels.astype(dtype, copy=False)
 
     def move_points(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """From fractions of the upright picture to fractions of the frame."""
+        """From fractions of the upright image to fractions of the frame."""
         x, y = x * self.scaled[1] + self.corner[1], y * self.scaled[0] + self.corner[0]
         (a, b, right), (c, d, down) = self._rotation()
         return (a * x + b * y + right) / self.frame[1], (c * x + d * y + down) / self.frame[0]

@@ -8,15 +8,16 @@ import simplejpeg
 from shardwright.codecs.image import jpeg_headers
 from shardwright.codecs.image.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
 from shardwright.codecs.image.others import Other
-from shardwright.codecs.image.raster import BadPictureError, Picture, Size, orientation_in
+from shardwright.codecs.image.raster import Raster, Size, orientation_in
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 QUALITY = 95
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _STRAY = "JPEG with stray bytes"
 
 
-class Jpeg(Picture):
+class Jpeg(Raster):
     format = "jpeg"
 
     def __init__(self, data: bytes) -> None:
@@ -85,7 +86,7 @@ class Jpeg(Picture):
     def _decode_leniently(self, colours: str) -> Array:
         """The strict decoder knows only the usual samplings."""
         if colours == "CMYK":
-            raise BadPictureError("is a CMYK JPEG of a rare kind; save it as RGB")
+            raise BadValueError("is a CMYK JPEG of a rare kind; save it as RGB")
         self.repairs.append("JPEG with a rare sampling, in which gaps cannot be detected")
         return Other(self.data, self.format).pixels()
 
@@ -110,9 +111,9 @@ class Jpeg(Picture):
                 parts.append(segment)
         return b"".join([*parts, self.data[stop:]])
 
-    def _refusal(self, error: str) -> BadPictureError:
+    def _refusal(self, error: str) -> BadValueError:
         if "premature end" in error.lower():
-            return BadPictureError("is a truncated JPEG: part of its data is missing; replace it")
+            return BadValueError("is a truncated JPEG: part of its data is missing; replace it")
         return self.damaged(error.rpartition("(): ")[2])
 
 

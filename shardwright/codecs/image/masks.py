@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shardwright.codecs.image.raster import BadPictureError, Picture, Size
+from shardwright.codecs.image.raster import Raster, Size
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 _MASK_NAME = re.compile(r"(?<![a-z])(masks?|seg|segmentation|trimap|labels?|annotations?)(?![a-z])")
 _IMAGE_NAME = re.compile(r"image|img|photo|picture|frame")
@@ -37,7 +38,7 @@ def is_named_mask(name: str) -> bool:
     return bool(_MASK_NAME.search(name.lower()))
 
 
-def look_of(images: Iterable[Picture]) -> Look:
+def look_of(images: Iterable[Raster]) -> Look:
     sizes, values = set[Size](), list[Array]()
     has_shades = has_palette = is_turned = False
     for image in images:
@@ -48,7 +49,7 @@ def look_of(images: Iterable[Picture]) -> Look:
         is_indexed = image.has_palette and image.channels == 3
         try:
             found = _classes_in(image.indices() if is_indexed else image.pixels())
-        except BadPictureError:
+        except BadValueError:
             continue  # The conversion names it.
         has_shades, has_palette = found is None, has_palette or is_indexed
         values += [] if found is None else [found]
@@ -79,12 +80,12 @@ def is_mask(name: str, look: Look, others: Sequence[Look]) -> bool | None:
     return None if look.is_numbers and not _IMAGE_NAME.search(name.lower()) else False
 
 
-def lay_on(mask: Picture, images: Sequence[Picture]) -> None:
+def lay_on(mask: Raster, images: Sequence[Raster]) -> None:
     """Gives the mask the EXIF turn of its image, which is the one of its size."""
     turns = {_turn_to_fit(mask, image) for image in images} - {None}
     if images and len(turns) != 1:
         (height, width), (image_height, image_width) = mask.upright_size, images[0].upright_size
-        raise BadPictureError(
+        raise BadValueError(
             (
                 "fits several images that EXIF turns differently"
                 if turns
@@ -95,7 +96,7 @@ def lay_on(mask: Picture, images: Sequence[Picture]) -> None:
     mask.orientation = next(filter(None, turns), mask.orientation)
 
 
-def _turn_to_fit(mask: Picture, image: Picture) -> int | None:
+def _turn_to_fit(mask: Raster, image: Raster) -> int | None:
     if mask.orientation == 1 and mask.size == image.size:
         return image.orientation
     return mask.orientation if mask.upright_size == image.upright_size else None

@@ -5,15 +5,15 @@ import struct
 
 import numpy as np
 
-from shardwright.codecs.image import opencv
 from shardwright.codecs.image.feature import MAX_PIXELS
-from shardwright.codecs.image.raster import ORIENTATION_TAG, BadPictureError, Picture, Size
+from shardwright.codecs.image.raster import ORIENTATION_TAG, Raster, Size
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 _DEEP_GREYS = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
 
 
-class Other(Picture):
+class Other(Raster):
     def __init__(self, data: bytes, format: str) -> None:
         import PIL.Image
 
@@ -42,9 +42,9 @@ class Other(Picture):
             if self.dtype == "uint8":
                 mode = ("L" if self.channels == 1 else "RGB") + "A" * self.has_alpha
                 return self._as_array(image if image.mode == mode else image.convert(mode))
-        pixels = opencv.decode(self.data)
+        pixels = decode_deep(self.data)
         if pixels is None or pixels.dtype != self.dtype or image.mode == "CMYK":
-            raise BadPictureError("has 16-bit colour of a kind that cannot be read; save it as PNG")
+            raise BadValueError("has 16-bit colour of a kind that cannot be read; save it as PNG")
         return pixels
 
     def indices(self) -> Array:
@@ -80,11 +80,35 @@ class Other(Picture):
             return (3,) if is_plain else ()
         return ()
 
-    def _blamed(self, error: Exception) -> BadPictureError:
+    def _blamed(self, error: Exception) -> BadValueError:
         import PIL.Image
 
         if isinstance(error, PIL.Image.DecompressionBombError):
-            return BadPictureError(f"is too large: past the limit of {MAX_PIXELS:,} pixels")
+            return BadValueError(f"is too large: past the limit of {MAX_PIXELS:,} pixels")
         if isinstance(error, PIL.UnidentifiedImageError):
             return self.damaged("its header is broken, or of a kind that cannot be read")
         return self.damaged(error)
+
+
+def decode_deep(data: bytes) -> Array | None:
+    """OpenCV's codecs alone keep 16 bits of colour."""
+    import cv2
+
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        return None
+    return None if pixels is None else _swap_red_and_blue(np.atleast_3d(pixels))
+
+
+def encode_png(pixels: Array) -> bytes:
+    import cv2
+
+    return cv2.imencode(".png", _swap_red_and_blue(pixels))[1].tobytes()
+
+
+def _swap_red_and_blue(pixels: Array) -> Array:
+    import cv2
+
+    code = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}.get(pixels.shape[2])
+    return pixels if code is None else cv2.cvtColor(pixels, code)

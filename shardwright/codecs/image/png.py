@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from isal import isal_zlib
 
-from shardwright.codecs.image import opencv
-from shardwright.codecs.image.others import Other
-from shardwright.codecs.image.raster import BadPictureError, Picture, Size, orientation_in
+from shardwright.codecs.image.others import Other, decode_deep
+from shardwright.codecs.image.raster import Raster, Size, orientation_in
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 _SIGNATURE_BYTES = 8
 _GREY, _PALETTE = 0, 3
@@ -27,7 +27,7 @@ _CHUNK_NAME = re.compile(rb"[A-Za-z]{2}[A-Z][A-Za-z]")
 _LAST_FILTER = 4
 
 
-class Png(Picture):
+class Png(Raster):
     format = "png"
 
     def __init__(self, data: bytes) -> None:
@@ -78,7 +78,7 @@ class Png(Picture):
     def pixels(self, at_least: Size | None = None) -> Array:
         view = memoryview(self.data)
         kept = [view[a - 8 : b + 4] for name, a, b in self._sound_chunks() if name in _PIXEL_CHUNKS]
-        pixels = opencv.decode(b"".join([view[:_SIGNATURE_BYTES], *kept]))
+        pixels = decode_deep(b"".join([view[:_SIGNATURE_BYTES], *kept]))
         if pixels is None:
             raise self.damaged("its pixels cannot be decoded")
         if self._colours == _GREY and self._key:
@@ -105,7 +105,7 @@ class Png(Picture):
             )
             # Pixels that are cut short still leave a header, which is read from a file's start.
             if start > len(data) or (stop + 4 > len(data) and name != b"IDAT"):
-                raise BadPictureError("is a truncated PNG: part of its data is missing; replace it")
+                raise BadValueError("is a truncated PNG: part of its data is missing; replace it")
             yield name, start, stop
             start = stop + 12
 

@@ -1,30 +1,31 @@
-"""One picture, from what the source holds to what the record will."""
+"""One image, from what the source holds to what the record will."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from shardwright.codecs.image import colours, jpeg, opencv
+from shardwright.codecs.image import colours, jpeg
 from shardwright.codecs.image.feature import Image, Mask, too_large
 from shardwright.codecs.image.geometry import Geometry, upright
-from shardwright.codecs.image.others import Other
+from shardwright.codecs.image.others import Other, encode_png
 from shardwright.codecs.image.png import Png
-from shardwright.codecs.image.raster import BadPictureError, Picture, Pixels, Size
+from shardwright.codecs.image.raster import Pixels, Raster, Size
 from shardwright.codecs.image.tiff import Tiff
 from shardwright.codecs.signatures import format_of
 from shardwright.errors import count
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features.base import show_shape
+from shardwright.schemas.features.media import BadValueError, Prepared
 
 
-class Prepared(NamedTuple):
-    value: bytes | Array
-    """An encoded file, or raw pixels."""
-    repairs: list[str]
+@dataclass(slots=True, kw_only=True)
+class PreparedImage(Prepared):
+    """Its value is an encoded file, or raw pixels."""
+
     source_size: Size
     orientation: int
     geometry: Geometry
 
 
-def open_picture(content: bytes | Array) -> Picture:
+def open_raster(content: bytes | Array) -> Raster:
     if not isinstance(content, bytes):
         return Pixels(content)
     match format := format_of(content):
@@ -35,87 +36,93 @@ def open_picture(content: bytes | Array) -> Picture:
         case "tiff":
             return Tiff(content)
         case "heic":
-            raise BadPictureError("is HEIC, which cannot be read; save it as JPEG or PNG")
+            raise BadValueError("is HEIC, which cannot be read; save it as JPEG or PNG")
         case None:
-            raise BadPictureError(f"{_what_else(content)}; replace it")
+            raise BadValueError(f"{_what_else(content)}; replace it")
     return Other(content, format)
 
 
-def prepare(picture: Picture, image: Image) -> Prepared:
-    geometry = Geometry.of(picture.upright_size, image)
-    _refuse_misfit(picture, image, geometry)
+def prepare(raster: Raster, image: Image) -> PreparedImage:
+    geometry = Geometry.of(raster.upright_size, image)
+    _refuse_misfit(raster, image, geometry)
     is_mask = isinstance(image, Mask)
-    is_intact = _is_intact(picture, image, geometry)
+    is_intact = _is_intact(raster, image, geometry)
     value: bytes | Array
-    if is_intact and (not picture.has_alpha or image.channels == 4 or is_mask):
-        picture.check()
-        value = picture.data
+    if is_intact and (not raster.has_alpha or image.channels == 4 or is_mask):
+        raster.check()
+        value = raster.data
     else:
-        least = geometry.scaled[::-1] if picture.orientation > 4 else geometry.scaled
-        pixels = picture.indices() if is_mask else picture.pixels(least)
+        least = geometry.scaled[::-1] if raster.orientation > 4 else geometry.scaled
+        pixels = raster.indices() if is_mask else raster.pixels(least)
         if is_intact and colours.is_opaque(pixels):
-            value = picture.data
+            value = raster.data
         else:
-            value = _remade(pixels, picture, image, geometry)
-    return Prepared(value, picture.repairs, picture.size, picture.orientation, geometry)
+            value = _remade(pixels, raster, image, geometry)
+    return PreparedImage(
+        value,
+        raster.repairs,
+        source_size=raster.size,
+        orientation=raster.orientation,
+        geometry=geometry,
+    )
 
 
-def _refuse_misfit(picture: Picture, image: Image, geometry: Geometry) -> None:
+def _refuse_misfit(raster: Raster, image: Image, geometry: Geometry) -> None:
     (height, width), (wanted_height, wanted_width) = geometry.frame, image.size
     if wanted_height not in (None, height) or wanted_width not in (None, width):
-        found = (height, width, picture.channels)[: 2 + image.channel_axis]
-        raise BadPictureError(
+        found = (height, width, raster.channels)[: 2 + image.channel_axis]
+        raise BadValueError(
             f"has shape {show_shape(found)}, the schema says "
             f"{show_shape(image.shape[len(image.lists) :])}; --resize makes it fit"
         )
-    if picture.has_frames and not image.frames:
-        raise BadPictureError("has several frames or pages; --frames first keeps the first")
-    found_bands = picture.channels + picture.has_alpha
-    if (picture.has_bands or image.bands) and found_bands != image.channels:
-        raise BadPictureError(
+    if raster.has_frames and not image.frames:
+        raise BadValueError("has several frames or pages; --frames first keeps the first")
+    found_bands = raster.channels + raster.has_alpha
+    if (raster.has_bands or image.bands) and found_bands != image.channels:
+        raise BadValueError(
             f"has {count(found_bands, 'band')}, the schema says {image.channels}; "
             "bands are never added or dropped, so convert such files apart"
         )
     if excess := too_large(*geometry.scaled):
-        raise BadPictureError(f"is too narrow to resize in this mode: {excess}")
+        raise BadValueError(f"is too narrow to resize in this mode: {excess}")
 
 
-def _is_intact(picture: Picture, image: Image, geometry: Geometry) -> bool:
+def _is_intact(raster: Raster, image: Image, geometry: Geometry) -> bool:
     """Whether TensorFlow would get the right pixels from the file as it is, but for alpha."""
     if isinstance(image, Mask):
-        samples = picture.channels + picture.has_alpha
-        if picture.has_palette or (samples, picture.dtype) != (image.channels, image.dtype):
+        samples = raster.channels + raster.has_alpha
+        if raster.has_palette or (samples, raster.dtype) != (image.channels, image.dtype):
             return False
-    widens = picture.format == "png" and image.dtype == "uint16"
+    widens = raster.format == "png" and image.dtype == "uint16"
     return (
-        image.channels in picture.decodable
+        image.channels in raster.decodable
         and not image.is_raw
-        and image.format in (None, picture.format)
-        and (picture.dtype == image.dtype or widens)
-        and picture.orientation == 1
-        and not (geometry.resizes or geometry.degrees or picture.has_frames)
+        and image.format in (None, raster.format)
+        and (raster.dtype == image.dtype or widens)
+        and raster.orientation == 1
+        and not (geometry.resizes or geometry.degrees or raster.has_frames)
     )
 
 
-def _remade(pixels: Array, picture: Picture, image: Image, geometry: Geometry) -> bytes | Array:
-    if picture.has_frames:
-        picture.repairs.append("frames after the first dropped")
-    if picture.orientation != 1:
-        picture.repairs.append("EXIF orientation applied")
-    pixels = upright(colours.conform(pixels, picture, image), picture.orientation)
+def _remade(pixels: Array, raster: Raster, image: Image, geometry: Geometry) -> bytes | Array:
+    if raster.has_frames:
+        raster.repairs.append("frames after the first dropped")
+    if raster.orientation != 1:
+        raster.repairs.append("EXIF orientation applied")
+    pixels = upright(colours.conform(pixels, raster, image), raster.orientation)
     moves = geometry.resizes or geometry.degrees
     if moves:
-        has_alpha = picture.has_alpha and image.channels == 4 and not picture.is_premultiplied
+        has_alpha = raster.has_alpha and image.channels == 4 and not raster.is_premultiplied
         pixels = geometry.move_pixels(pixels, image, has_alpha and not image.bands)
     if image.is_raw:
         return pixels
-    stays_jpeg = picture.format == "jpeg" and geometry.resizes and not isinstance(image, Mask)
+    stays_jpeg = raster.format == "jpeg" and geometry.resizes and not isinstance(image, Mask)
     fits_jpeg = image.channels != 4 and image.dtype == "uint8"
     if image.format == "jpeg" or (not image.format and stays_jpeg and fits_jpeg):
         return jpeg.encode(pixels)
-    if not (moves or image.format or picture.repairs or isinstance(picture, Pixels)):
-        picture.repairs.append(f"{picture.format.upper()} rewritten as PNG for TensorFlow")
-    return opencv.encode_png(pixels)
+    if not (moves or image.format or raster.repairs or isinstance(raster, Pixels)):
+        raster.repairs.append(f"{raster.format.upper()} rewritten as PNG for TensorFlow")
+    return encode_png(pixels)
 
 
 def _what_else(data: bytes) -> str:
@@ -123,7 +130,7 @@ def _what_else(data: bytes) -> str:
     if not data:
         return "is empty"
     if start.startswith((b"<!doctype html", b"<html", b"<head", b"<body")):
-        return "is an HTML page, not a picture"
+        return "is an HTML page, not an image"
     if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the picture itself"
-    return f"is not a picture of a known format: it starts with {data[:12]!r}"
+        return "is a Git LFS pointer, not the image itself"
+    return f"is not an image of a known format: it starts with {data[:12]!r}"

@@ -1,4 +1,4 @@
-"""What every kind of picture tells from its header, and how it gives its pixels."""
+"""What every kind of image tells from its header, and how it gives its pixels."""
 
 import contextlib
 import struct
@@ -8,17 +8,14 @@ from collections.abc import Iterator
 from shardwright.codecs.image.feature import too_large
 from shardwright.errors import is_passing
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 Size = tuple[int, int]
 """Height and width."""
 ORIENTATION_TAG = 0x0112
 
 
-class BadPictureError(Exception):
-    """Its text continues a sentence whose subject is the picture."""
-
-
-class Picture(ABC):
+class Raster(ABC):
     """Making one reads the header only."""
 
     format: str
@@ -45,9 +42,9 @@ class Picture(ABC):
 
     def set_size(self, height: int, width: int) -> None:
         if not height or not width:
-            raise BadPictureError(f"has no pixels: its size is {height}x{width}")
+            raise BadValueError(f"has no pixels: its size is {height}x{width}")
         if excess := too_large(height, width):
-            raise BadPictureError(f"is too large: {excess}")
+            raise BadValueError(f"is too large: {excess}")
         self.size = height, width
 
     @property
@@ -72,18 +69,18 @@ class Picture(ABC):
         try:
             yield
         except Exception as error:
-            if isinstance(error, BadPictureError | MemoryError) or is_passing(error):
+            if isinstance(error, BadValueError | MemoryError) or is_passing(error):
                 raise
             raise self._blamed(error) from None
 
-    def _blamed(self, error: Exception) -> BadPictureError:
+    def _blamed(self, error: Exception) -> BadValueError:
         return self.damaged(error)
 
-    def damaged(self, why: object) -> BadPictureError:
-        return BadPictureError(f"is a damaged {self.format.upper()} ({why}); replace it")
+    def damaged(self, why: object) -> BadValueError:
+        return BadValueError(f"is a damaged {self.format.upper()} ({why}); replace it")
 
 
-class Pixels(Picture):
+class Pixels(Raster):
     """An array of height, width and channels."""
 
     format = "array"
@@ -110,5 +107,5 @@ def orientation_in(exif: bytes) -> int:
                 (value,) = struct.unpack_from(order + ("H" if kind == 3 else "I"), exif, entry + 8)
                 return value if 1 <= value <= 8 else 1
     except struct.error:
-        pass  # Viewers, too, show a picture with broken EXIF as it lies.
+        pass  # Viewers, too, show an image with broken EXIF as it lies.
     return 1

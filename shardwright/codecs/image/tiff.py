@@ -8,15 +8,16 @@ import numpy as np
 
 from shardwright.codecs.image.geometry import upright
 from shardwright.codecs.image.others import Other
-from shardwright.codecs.image.raster import ORIENTATION_TAG, BadPictureError, Picture, Size
+from shardwright.codecs.image.raster import ORIENTATION_TAG, Raster, Size
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.features.media import BadValueError
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _PREMULTIPLIED, _ALPHA = 1, 2
 _MOST_BYTES = 2_000_000_000
 
 
-class Tiff(Picture):
+class Tiff(Raster):
     format = "tiff"
     _stack: Any
 
@@ -76,7 +77,7 @@ class Tiff(Picture):
             self.repairs.append("complex band split into real and imaginary")
         self.dtype = "uint8" if dtype.kind == "b" else dtype.name
         if self.size[0] * self.size[1] * self.channels * dtype.itemsize > _MOST_BYTES:
-            raise BadPictureError("is too large: its bands are past the limit of 2 GB")
+            raise BadValueError("is too large: its bands are past the limit of 2 GB")
         is_shallow = self.channels == 1 and page.bitspersample < 8
         self.has_palette = page.photometric == _PALETTE or is_shallow
         colours = {_GREY: 1, _RGB: 3}.get(page.photometric)
@@ -90,7 +91,7 @@ class Tiff(Picture):
         is_coded = page.photometric in (_WHITE_IS_ZERO, _CMYK, _YCBCR, _LAB) or self.has_palette
         is_plain = self.dtype == "uint8" and 0 not in page.extrasamples and not self._stack
         if is_coded and is_plain and page.index == 0:
-            with contextlib.suppress(BadPictureError):
+            with contextlib.suppress(BadValueError):
                 return Other(self.data, self.format)
         return None
 
@@ -105,7 +106,7 @@ class Tiff(Picture):
                 # Or tifffile would give zeros for what is missing.
                 ends = np.add(one.dataoffsets, one.databytecounts)
                 if ends.max() > len(self.data):
-                    raise BadPictureError(
+                    raise BadValueError(
                         "is a truncated TIFF: part of its data is missing; replace it"
                     )
             if self._stack:
@@ -116,7 +117,7 @@ class Tiff(Picture):
         pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
         return pixels.view(self.dtype)
 
-    def _blamed(self, error: Exception) -> BadPictureError:
+    def _blamed(self, error: Exception) -> BadValueError:
         is_valid = isinstance(error, NotImplementedError | ImportError)
         return _unsupported(str(error)) if is_valid else self.damaged(error)
 
@@ -131,5 +132,5 @@ def _stack_of_bands(file: Any) -> tuple[Any, int]:
     return (stack, 2) if is_rows and stack.shape[2] < min(stack.shape[:2]) else (None, 0)
 
 
-def _unsupported(what: str) -> BadPictureError:
-    return BadPictureError(f"is a TIFF of a kind that cannot be read ({what}); save it anew")
+def _unsupported(what: str) -> BadValueError:
+    return BadValueError(f"is a TIFF of a kind that cannot be read ({what}); save it anew")

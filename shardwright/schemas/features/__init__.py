@@ -2,6 +2,7 @@
 
 from shardwright.schemas.features.base import Feature, Shape, Spec
 from shardwright.schemas.features.label import Label
+from shardwright.schemas.features.media import Media
 from shardwright.schemas.features.struct import NULL, Map, Struct, declare, unify
 from shardwright.schemas.features.tensor import Tensor
 
@@ -10,6 +11,7 @@ __all__ = [
     "Feature",
     "Label",
     "Map",
+    "Media",
     "Shape",
     "Spec",
     "Struct",

@@ -2,14 +2,18 @@
 
 import importlib
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from shardwright.errors import suggest
+from shardwright.errors import SchemaError, suggest
+from shardwright.schemas.casting import Flag
 
 Shape = tuple[int | None, ...]
+Path = tuple[str, ...]
+"""A feature's name, then those of the fields that lead into it."""
 Spec = dict[str, Any]
 """A feature as a schema file writes it, whole or in part."""
 
@@ -24,12 +28,12 @@ _CODECS = dict.fromkeys(("image", "mask"), "shardwright.codecs.image.feature")
 class Feature(BaseModel):
     """One named value of a record. A subclass registers itself under its `type`.
 
-    Checking, encoding and parsing know only `Tensor` and `Struct`. Any other type says which of
-    those it is stored as.
+    Its fields are its keys in a schema. Its methods are all that other code knows of it, in the
+    order of a run: `declare`, `discover`, `unify`, `check_values`, `stored`, `decode`, `show`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
-    type: ClassVar[str]
+    type: ClassVar[str] = "feature"
     types: ClassVar[dict[str, Any]] = {}
 
     shape: Shape = ()
@@ -43,7 +47,8 @@ class Feature(BaseModel):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        Feature.types[cls.type] = cls
+        if "type" in vars(cls):
+            Feature.types[cls.type] = cls
 
     @field_validator("shape", mode="before")
     @classmethod
@@ -114,6 +119,39 @@ class Feature(BaseModel):
         if "shape" in spec and len(cls._read_shape(spec["shape"])) != len(inferred.shape):
             kept["nullable"] = 0 in inferred.nullable
         return Feature.from_spec(kept | spec | {"type": cls.type})
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether it needs a pass over the data, with `discover`, before it can be used."""
+        return False
+
+    def discover(self, values: pa.Array) -> Self:
+        """As some of the source's values, out of their lists, show it. Bad ones have no say."""
+        return self
+
+    def combine(self, found: Sequence[Self], name: str) -> Self:
+        """All that was discovered of it, by `unify`."""
+        both = found[0] if found else self
+        for one in found:
+            if (wider := both if one == both else both.unify(one)) is None:
+                raise SchemaError(
+                    f"{name} is {both.to_spec()} in some rows and {one.to_spec()} in others; "
+                    "nothing was published.\nDeclare which it is with --schema."
+                )
+            both = wider
+        return both
+
+    def after(self, published: Self) -> Self:
+        """With what must stay as it is in a data set that is added to."""
+        return self
+
+    def without_missing(self, values: pa.Array) -> pa.Array:
+        """The source's values, with a null for each that stands for one."""
+        return values
+
+    def check_values(self, values: pa.Array, flag: Flag) -> pa.Array:
+        """The source's values, out of their lists, as they are stored. Bad ones are flagged."""
+        return self.stored().check_values(values, flag)
 
     @property
     def class_names(self) -> tuple[str, ...] | None:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -71,7 +71,31 @@ class Label(Feature):
         is_number = isinstance(inferred, Tensor) and inferred.value_type.is_number
         return label.but(from_numbers=is_number and "names" not in spec)
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self.names is None
+
+    def discover(self, values: pa.Array) -> Self:
+        texts = as_names(values.unique().drop_null(), lambda bad, reason: None).drop_null()
+        names = texts.view(pa.large_binary()).tolist()
+        return self.but(names=tuple(name.decode(errors="replace") for name in names))
+
+    def combine(self, found: Sequence[Self], name: str) -> Self:
+        both = self.with_nulls(*(depth for one in found for depth in one.nullable))
+        if self.names is not None and all(one.names == self.names for one in found):
+            return both
+        names = set() if self.default is None else {self.default}
+        for one in found:
+            names.update(one.names or ())
+            refuse_too_many(self.source or name, len(names))
+        return both.but(names=in_order(names))
+
+    def after(self, published: Self) -> Self:
+        return self.but(names=tuple(dict.fromkeys(published.class_names + self.class_names)))
+
     def without_missing(self, values: pa.Array) -> pa.Array:
+        if not self.missing:
+            return values
         texts = pc.replace_substring_regex(as_names(values, lambda bad, why: None), _WHOLE, r"\1")
         gaps = pc.is_in(texts, value_set=arrays.from_texts([*map(by_value, self.missing)]))
         return arrays.only(values, ~arrays.bits_of(gaps))

@@ -1,13 +1,16 @@
 """Named fields that belong together, and maps, which are lists of key and value."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
 from shardwright.errors import suggest
-from shardwright.schemas.features.base import Feature, Spec
+from shardwright.schemas.features.base import Feature, Path, Spec
 from shardwright.schemas.features.tensor import Tensor
+
+Kind = TypeVar("Kind", bound=Feature)
 
 
 class Struct(Feature):
@@ -38,6 +41,24 @@ class Struct(Feature):
             fields[name] = declare(fields.get(name, NULL), field_spec)
         lacks = frozenset(fields.keys() - inferred.fields.keys())
         return super().declare(inferred, spec | {"fields": fields, "lacks": lacks})
+
+    @property
+    def is_unsettled(self) -> bool:
+        return any(field.is_unsettled for field in self.fields.values())
+
+    def combine(self, found: Sequence[Self], name: str) -> Self:
+        fields = {
+            key: field.combine([one.fields[key] for one in found], f"{name}/{key}")
+            for key, field in self.fields.items()
+        }
+        return self.but(fields=fields).with_nulls(*(d for one in found for d in one.nullable))
+
+    def after(self, published: Self) -> Self:
+        fields = {name: self.fields[name] for name in published.fields | self.fields}
+        for name, before in published.fields.items():
+            if before.type == fields[name].type:
+                fields[name] = fields[name].after(before)
+        return self.but(fields=fields)
 
     def item_type(self) -> pa.DataType:
         return pa.struct([(name, field.arrow_type()) for name, field in self.fields.items()])
@@ -99,3 +120,36 @@ def unify(first: Feature, second: Feature) -> Feature | None:
             outer = (a if a == b else None for a, b in zip(empty.shape, other.shape, strict=False))
             return other.but(shape=(*outer, *other.shape[depth:])).with_nulls(*empty.nullable)
     return first.unify(second) if first.type == second.type else None
+
+
+def features_in(
+    features: dict[str, Feature], kind: type[Kind], above: Path = ()
+) -> Iterator[tuple[Path, Kind]]:
+    """Those of one kind, at any depth."""
+    for name, feature in features.items():
+        if isinstance(feature, kind):
+            yield (*above, name), feature
+        elif isinstance(feature, Struct):
+            yield from features_in(feature.fields, kind, (*above, name))
+
+
+def with_each(
+    features: dict[str, Feature],
+    kind: type[Kind],
+    change: Callable[[Path, Kind], Feature],
+    above: Path = (),
+) -> dict[str, Feature]:
+    """With those of one kind changed, at any depth."""
+    changed = dict(features)
+    for name, feature in features.items():
+        if isinstance(feature, kind):
+            changed[name] = change((*above, name), feature)
+        elif isinstance(feature, Struct):
+            fields = with_each(feature.fields, kind, change, (*above, name))
+            changed[name] = feature.but(fields=fields)
+    return changed
+
+
+def feature_at(features: dict[str, Feature], path: Path) -> Feature | None:
+    feature = features.get(path[0])
+    return feature_at(getattr(feature, "fields", {}), path[1:]) if path[1:] else feature

@@ -1,15 +1,14 @@
-"""What COCO and Pascal VOC share: the features, and boxes that follow their picture."""
+"""What COCO and Pascal VOC share: the features, and boxes that follow their image."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from shardwright.codecs.image.boxes import EITHER, UPRIGHT, are_inside, drawn_on
 from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.geometry import upright_points
-from shardwright.codecs.image.preparing import Prepared
-from shardwright.codecs.image.raster import Size
 from shardwright.codecs.signatures import format_of
 from shardwright.errors import UsageError
 from shardwright.schemas import arrays
@@ -18,9 +17,11 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.sources.base import Batch, Repair, Source
 from shardwright.sources.batches import column_of
-from shardwright.sources.detection.orientation import EITHER, UPRIGHT, are_inside, drawn_on
 
-PICTURE = "image/encoded"
+if TYPE_CHECKING:
+    from shardwright.codecs.image.preparing import PreparedImage
+
+IMAGE = "image/encoded"
 BACKGROUND = "background"
 """The name of id 0, which the Object Detection API keeps for itself."""
 OBJECT = "image/object/"
@@ -34,6 +35,8 @@ FILENAME, SOURCE_ID = "image/filename", "image/source_id"
 class Detection(Source):
     """`read` gives the size as the annotations state it, or 0, and boxes in pixels."""
 
+    is_table: ClassVar[bool] = False
+    names_images: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = ("boxes",)
     extras: ClassVar[dict[str, str]]
     """The dtypes of the format's other facts about an object."""
@@ -45,7 +48,7 @@ class Detection(Source):
         )
         lists = dict.fromkeys(SIDES, "float32") | {TEXT: "string"} | cls.extras
         return {
-            PICTURE: Image.model_construct(),
+            IMAGE: Image.model_construct(box_evidence={}),
             **{name: Tensor.model_construct(dtype=dtype) for name, dtype in single.items()},
             **{name: Tensor.model_construct(dtype=d, shape=(None,)) for name, d in lists.items()},
             LABEL: Label.model_construct(shape=(None,), names=names),
@@ -53,7 +56,7 @@ class Detection(Source):
 
     @classmethod
     def as_columns(cls, rows: Iterable[dict[str, Any]]) -> pa.RecordBatch:
-        """A row has PICTURE, FILENAME, SOURCE_ID, its size, and `objects` with their columns."""
+        """A row has IMAGE, FILENAME, SOURCE_ID, its size, and `objects` with their columns."""
         rows = list(rows)
         objects = [one for row in rows for one in row["objects"]]
         offsets = arrays.offsets_from(np.array([len(row["objects"]) for row in rows], np.int64))
@@ -64,7 +67,7 @@ class Detection(Source):
                 return arrays.from_texts(found)
             return arrays.from_numbers(np.array(found, dtype.replace("float32", "float64")))
 
-        columns = {name: values(rows, name, "string") for name in (PICTURE, FILENAME, SOURCE_ID)}
+        columns = {name: values(rows, name, "string") for name in (IMAGE, FILENAME, SOURCE_ID)}
         columns |= {name: values(rows, name, "float64") for name in (HEIGHT, WIDTH)}
         for name, dtype in (
             dict.fromkeys(SIDES, "float64") | {TEXT: "string"} | cls.extras
@@ -73,20 +76,55 @@ class Detection(Source):
         columns[LABEL] = columns[TEXT]
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def place_boxes(self, batch: Batch, image: Image, pictures: Sequence[Prepared | None]) -> None:
-        """Makes the boxes fractions of the prepared pictures, and the sizes those of the same."""
+    def settle(self, features: dict[str, Feature]) -> dict[str, Feature]:
+        """With label ids that start at 1. Raises UsageError if boxes cannot follow the image."""
+        made_of = {column_of(name, feature): feature for name, feature in features.items()}
+        if not isinstance(image := made_of.get(IMAGE), Image):
+            raise UsageError(f"boxes are checked against their image, so keep {IMAGE} as an image.")
+        if image.rotate % 90:
+            raise UsageError(
+                f"a box turned by {image.rotate:g} degrees is no box. Rotate by a multiple of 90."
+            )
+        return {
+            name: feature.but(
+                names=tuple(dict.fromkeys((BACKGROUND, *(feature.class_names or ()))))
+            )
+            if column_of(name, feature) == LABEL and feature.class_names is not None
+            else feature
+            for name, feature in features.items()
+        }
+
+    def discover(self, batch: Batch, feature: Any, each: Callable[..., Any]) -> Feature | None:
+        """With the first file for each way of drawing boxes."""
+        if getattr(feature, "box_evidence", None) is None:
+            return super().discover(batch, feature, each)
+        (offsets, boxes, stated), evidence = _annotations_in(batch), dict[str, str]()
+
+        def watched(look: Any) -> Iterator[tuple[int, Any]]:
+            for row, header in each(look):
+                own = boxes[offsets[row] : offsets[row + 1]]
+                if way := drawn_on(own, stated[row], header.size, header.orientation):
+                    evidence.setdefault(way, batch.columns[FILENAME][row].as_py())
+                yield row, header
+
+        shown = feature.discover_files(watched)
+        return shown and shown.but(box_evidence=evidence)
+
+    def complete(self, batch: Batch, prepared: dict[str, tuple[Any, list[Any]]]) -> None:
+        """Makes the boxes fractions of the prepared images, and the sizes those of the same."""
+        image, rasters = prepared[IMAGE]
         columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
         offsets, boxes, stated = _annotations_in(batch)
         kept, growth = np.ones(len(boxes), bool), np.ones(len(boxes))
-        for row, picture in enumerate(pictures):
+        for row, raster in enumerate(rasters):
             own = slice(offsets[row], offsets[row + 1])
             try:
-                if picture:
+                if raster:
                     boxes[own], kept[own], notes = _placed(
-                        boxes[own], stated[row], picture, image.boxes
+                        boxes[own], stated[row], raster, image.boxes
                     )
                     batch.repairs += [Repair(row, BOX, kind) for kind in notes]
-                    growth[own] = np.prod(picture.geometry.scaled) / np.prod(picture.source_size)
+                    growth[own] = np.prod(raster.geometry.scaled) / np.prod(raster.source_size)
             except ValueError as error:
                 batch.problems.append(Problem(row, BOX, str(error)))
         objects = {name: one.flatten() for name, one in columns.items() if name.startswith(OBJECT)}
@@ -97,39 +135,12 @@ class Detection(Source):
         columns |= {
             n: arrays.variable_lists(offsets, one.filter(keep)) for n, one in objects.items()
         }
-        sizes = np.array([one.geometry.frame if one else (0, 0) for one in pictures], np.int64)
+        sizes = np.array([one.geometry.frame if one else (0, 0) for one in rasters], np.int64)
         columns[HEIGHT], columns[WIDTH] = map(arrays.from_numbers, sizes.T)
-        files = (one.value if one else b"" for one in pictures)
+        files = (one.value if one else b"" for one in rasters)
         formats = [(format_of(file) or "") if isinstance(file, bytes) else "raw" for file in files]
         columns[FORMAT] = arrays.from_texts(formats)
         batch.columns = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-
-
-def for_detection(features: dict[str, Feature]) -> dict[str, Feature]:
-    """With label ids that start at 1. Raises UsageError if the boxes cannot follow the picture."""
-    made_of = {column_of(name, feature): feature for name, feature in features.items()}
-    if not isinstance(image := made_of.get(PICTURE), Image):
-        raise UsageError(f"boxes are checked against their picture, so keep {PICTURE} as an image.")
-    if image.rotate % 90:
-        raise UsageError(
-            f"a box turned by {image.rotate:g} degrees is no box. Rotate by a multiple of 90."
-        )
-    return {
-        name: feature.but(names=tuple(dict.fromkeys((BACKGROUND, *(feature.names or ())))))
-        if column_of(name, feature) == LABEL and isinstance(feature, Label)
-        else feature
-        for name, feature in features.items()
-    }
-
-
-def box_evidence(batch: Batch, turned: dict[int, tuple[Size, int]]) -> dict[str, str]:
-    """The first file for each way of drawing boxes, given some rows' sizes and orientations."""
-    offsets, boxes, stated = _annotations_in(batch)
-    evidence: dict[str, str] = {}
-    for row, (size, orientation) in turned.items():
-        if way := drawn_on(boxes[offsets[row] : offsets[row + 1]], stated[row], size, orientation):
-            evidence.setdefault(way, batch.columns[FILENAME][row].as_py())
-    return evidence
 
 
 def _annotations_in(batch: Batch) -> tuple[Array, Array, Array]:
@@ -143,14 +154,14 @@ def _annotations_in(batch: Batch) -> tuple[Array, Array, Array]:
 
 
 def _placed(
-    boxes: Array, stated: Array, picture: Prepared, usual: str | None
+    boxes: Array, stated: Array, raster: "PreparedImage", usual: str | None
 ) -> tuple[Array, Array, list[str]]:
     """The boxes as fractions of the frame, which of them are in it, and what is worth telling."""
-    geometry, size, orientation = picture.geometry, picture.source_size, picture.orientation
+    geometry, size, orientation = raster.geometry, raster.source_size, raster.orientation
     if stated.all() and tuple(stated) not in (size, geometry.upright):
         raise ValueError(
-            f"is drawn on a picture {stated[1]:g} wide and {stated[0]:g} high, but the file is "
-            f"{size[1]} by {size[0]}; restore the picture, or scale the annotations"
+            f"is drawn on an image {stated[1]:g} wide and {stated[0]:g} high, but the file is "
+            f"{size[1]} by {size[0]}; restore the image, or scale the annotations"
         )
     way = drawn_on(boxes, stated, size, orientation)
     if (usual if way == EITHER else way) == UPRIGHT:
@@ -158,7 +169,7 @@ def _placed(
     limits = np.tile(size[::-1], 2)
     spans = boxes[:, 2:] - boxes[:, :2]
     for wrong, why in (
-        (~are_inside(boxes, size), f"is not inside the picture of {size[1]} by {size[0]}"),
+        (~are_inside(boxes, size), f"is not inside the image of {size[1]} by {size[0]}"),
         ((spans < 0).any(axis=1), "ends before it starts"),
     ):
         if wrong.any():
@@ -173,7 +184,7 @@ def _placed(
         notes.append(f"boxes taken as {way}, as their stated size shows")
     # Past the rounding that adding a width to a corner brings.
     overshoots = ((boxes < 0) | (boxes > limits + 1e-6)).any(axis=1)
-    notes += ["box clipped to its picture"] * int(overshoots.sum())
+    notes += ["box clipped to its image"] * int(overshoots.sum())
     fractions = (boxes / limits).clip(0, 1)
     x, y = geometry.move_points(*upright_points(fractions[:, ::2], fractions[:, 1::2], orientation))
     moved = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)

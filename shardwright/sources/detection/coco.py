@@ -1,4 +1,4 @@
-"""COCO's JSON: one file describes many pictures."""
+"""COCO's JSON: one file describes many images."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_picture_suffix
+from shardwright.codecs.signatures import has_image_suffix
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.arrays import from_texts
 from shardwright.schemas.checks import Problem
@@ -52,11 +52,11 @@ class Coco(Detection):
         for listed in files:
             if self.has_suffix(listed.name) and (listed.given or _is_coco(listed.file)):
                 found.append(listed)
-            elif has_picture_suffix(listed.name):
+            elif has_image_suffix(listed.name):
                 images[storage.basename(listed.name)] += 1
             else:
                 ignored[suffix_of(listed.name)] += 1
-        # COCO's own keypoint files list the pictures of its instance files a second time.
+        # COCO's own keypoint files list the images of its instance files a second time.
         instances = [one for one in found if storage.basename(one.name).startswith("instances")]
         chosen = [one for one in found if one.given or one in instances or not instances]
         ignored.update(f"of other annotations ({one.name})" for one in found if one not in chosen)
@@ -80,19 +80,19 @@ class Coco(Detection):
         with reading(unit.name, "COCO JSON", ValueError, RecursionError):
             document = json.loads(storage.read_bytes(unit.files[0].path), object_hook=_slim)
             names, rows, orphans = _rows_of(document)
-            folder = _find_folder(unit, [row[base.PICTURE] for row in rows[:20]])
+            folder = _find_folder(unit, [row[base.IMAGE] for row in rows[:20]])
         if orphans:
             raise SourceError(
-                f"{unit.name} has {count(len(orphans), 'annotation')} of pictures that it does not "
+                f"{unit.name} has {count(len(orphans), 'annotation')} of images that it does not "
                 f"list (image_id {some(dict.fromkeys(orphans))}); nothing was published.\n"
-                "Add the pictures to `images`, or remove those annotations.",
+                "Add the images to `images`, or remove those annotations.",
                 {"file": unit.name},
             )
         nbytes, remarks = self._spool(unit, rows), _not_stored(unit, document)
         features = self.features_with(names)
         return Description(features, len(rows), nbytes, note=folder, remarks=remarks)
 
-    def picture_folder(self, unit: Unit) -> str:
+    def files_folder(self, unit: Unit) -> str:
         return unit.note
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
@@ -167,7 +167,7 @@ def _not_stored(unit: Unit, document: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list[Any]]:
-    """The class names, a row for each picture, and the ids of pictures that are not listed."""
+    """The class names, a row for each image, and the ids of images that are not listed."""
     try:
         by_id = sorted(document["categories"], key=lambda category: int(category["id"]))
         names = {int(category["id"]): str(category["name"]) for category in by_id}
@@ -175,7 +175,7 @@ def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list
             raise ValueError(f"the category {unnamed[0]} has no name")
         rows: dict[str, dict[str, Any]] = {
             str(image["id"]): {
-                base.PICTURE: str(image["file_name"]),
+                base.IMAGE: str(image["file_name"]),
                 base.FILENAME: str(image["file_name"]),
                 base.SOURCE_ID: str(image["id"]),
                 base.HEIGHT: float(image.get("height") or 0),
@@ -190,7 +190,7 @@ def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list
         raise ValueError(_explain(error)) from None
     if len(rows) < len(document["images"]):
         ids = Counter(str(image["id"]) for image in document["images"])
-        raise ValueError(f"several pictures have the id {ids.most_common(1)[0][0]}")
+        raise ValueError(f"several images have the id {ids.most_common(1)[0][0]}")
     for owner, annotation in annotations:
         try:
             if owner in rows:
@@ -222,7 +222,7 @@ def _explain(error: Exception) -> str:
 
 
 def _find_folder(unit: Unit, names: list[str]) -> str:
-    """Where COCO and the annotation tools put the pictures, seen from the JSON file."""
+    """Where COCO and the annotation tools put the images, seen from the JSON file."""
     path = unit.files[0].path
     stem = storage.basename(path).rpartition(".")[0]
     subsets = dict.fromkeys([stem.rpartition("_")[2], stem, split_in(stem) or stem])

@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file describes one picture."""
+"""Pascal VOC: one XML file describes one image."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_picture_suffix, read_head
+from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.split_names import hint_of
 from shardwright.sources.base import (
@@ -45,18 +45,18 @@ class Voc(Detection):
         return len(sample) * any(re.search(rb"<annotation[\s>]", head) for head in heads)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        annotations, lists, pictures = [], [], []
+        annotations, lists, rasters = [], [], []
         for listed in files:
             if self.has_suffix(listed.name):
                 annotations.append(listed)
             elif voc_layout.split_listed_by(listed.name):
                 lists.append(listed)
-            elif has_picture_suffix(listed.name):
-                pictures.append(listed.name)
+            elif has_image_suffix(listed.name):
+                rasters.append(listed.name)
             else:
                 ignored[suffix_of(listed.name)] += 1
         owed = Counter(stem_of(one.name) for one in annotations)
-        for name in pictures:
+        for name in rasters:
             # An image's outlines have its name.
             if re.search(r"(^|/)Segmentation(Class|Object)", name):
                 ignored["segmentation masks"] += 1
@@ -88,9 +88,7 @@ class Voc(Detection):
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         units, rows, problems = [piece.unit for piece in pieces], [], []
         repairs = []
-        images = (
-            one for name, one in self.features.items() if column_of(name, one) == base.PICTURE
-        )
+        images = (one for name, one in self.features.items() if column_of(name, one) == base.IMAGE)
         folder = getattr(next(images, None), "folder", None)
         for row, unit in enumerate(units):
             try:
@@ -106,7 +104,7 @@ class Voc(Detection):
 
 
 _FEATURES = Voc.features_with(None)
-_UNREAD = dict.fromkeys((base.PICTURE, base.FILENAME, base.SOURCE_ID), "") | {
+_UNREAD = dict.fromkeys((base.IMAGE, base.FILENAME, base.SOURCE_ID), "") | {
     base.HEIGHT: 0,
     base.WIDTH: 0,
     "objects": [],
@@ -130,10 +128,10 @@ def _row_of(unit: Unit, folder: str | None) -> dict[str, Any]:
     if root.tag != "annotation":
         raise ValueError(f"starts with <{root.tag}>, not <annotation>")
     filename = _text(root, "filename", "").replace("\\", "/")
-    picture, inner = voc_layout.find_image(file.path, filename, folder)
+    raster, inner = voc_layout.find_image(file.path, filename, folder)
     return {
-        base.PICTURE: picture,
-        base.FILENAME: storage.join(inner, storage.basename(picture)),
+        base.IMAGE: raster,
+        base.FILENAME: storage.join(inner, storage.basename(raster)),
         base.SOURCE_ID: storage.join(inner, stem_of(unit.name)),
         base.HEIGHT: _number(root, "size/height", "0"),
         base.WIDTH: _number(root, "size/width", "0"),

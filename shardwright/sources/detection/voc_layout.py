@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_picture_suffix
+from shardwright.codecs.signatures import has_image_suffix
 from shardwright.errors import SourceError
 from shardwright.schemas.split_names import split_of
 from shardwright.sources.base import Listed, reading
@@ -37,7 +37,7 @@ def read_split_lists(lists: list[Listed]) -> Splits:
         with reading(listed.name, "UTF-8 text", UnicodeError):
             text = storage.read_bytes(listed.file.path).decode("utf-8-sig")
         for name in filter(None, map(str.strip, text.replace("\\", "/").splitlines())):
-            stem = name.rpartition(".")[0] if has_picture_suffix(name) else name
+            stem = name.rpartition(".")[0] if has_image_suffix(name) else name
             other = splits.setdefault((root, stem), split)
             if other != split and (split != "trainval" or other.startswith("test")):
                 raise SourceError(

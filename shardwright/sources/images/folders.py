@@ -13,6 +13,7 @@ from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
+from shardwright.schemas.features.media import column_of_files, column_of_paths
 from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import (
     Batch,
@@ -26,7 +27,6 @@ from shardwright.sources.base import (
     suffix_of,
 )
 from shardwright.sources.images import folder_pairs
-from shardwright.sources.images.columns import column_of_files, column_of_paths
 from shardwright.sources.images.folder_layout import Place, places_of
 from shardwright.sources.layout import Spool
 from shardwright.storage import File

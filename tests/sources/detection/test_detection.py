@@ -121,11 +121,11 @@ def test_boxes_are_checked_against_the_decoded_size(tmp_path, out):
         tmp_path / "set", {"a.png": encoded(CANVAS), "a.json": coco(images, boxes)}
     )
     result = sw.convert(source, out, max_errors=4, resize=40, resize_mode="crop")
-    assert result.repairs == {"box clipped to its picture": 1, "box cropped away": 1}
+    assert result.repairs == {"box clipped to its image": 1, "box cropped away": 1}
     (record,) = loaded(out)
     assert np.allclose(boxes_of(record), [[10, 0, 40, 9]])
     assert record[LABEL] == [1]
-    causes = ["not inside the picture of 60 by 40", "ends before", "bbox is not", "120 wide"]
+    causes = ["not inside the image of 60 by 40", "ends before", "bbox is not", "120 wide"]
     for line, cause in zip(rejections(out), causes, strict=True):
         assert cause in line["reason"]
     with pytest.raises(UsageError, match="multiple of 90"):
@@ -136,7 +136,7 @@ def test_boxes_are_checked_against_the_decoded_size(tmp_path, out):
     ("text", "message"),
     [
         (coco([], [(3, WHITE_BOX)]), "image_id 3"),
-        (coco([{"file_name": "a", "id": 1}] * 2, []), "several pictures have the id 1"),
+        (coco([{"file_name": "a", "id": 1}] * 2, []), "several images have the id 1"),
         (coco([{}], []), "'file_name' is missing"),
         (coco([], [])[:-5], "cannot read a.json as COCO JSON"),
     ],

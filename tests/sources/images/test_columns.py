@@ -129,7 +129,7 @@ def test_rotate_finds_the_arrays_that_are_pictures(tmp_path, out):
         assert batch[name].dtype == tensors[name].dtype
     assert np.array_equal(batch["boxes"], tensors["boxes"])
     assert sw.schema(out).features["mask"].type == "mask"
-    with pytest.raises(UsageError, match="--resize cannot be used, since no feature is a picture"):
+    with pytest.raises(UsageError, match="--resize cannot be used, since no feature is an image"):
         sw.plan(source, columns="boxes", resize=8)
 
 

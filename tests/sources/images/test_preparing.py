@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.codecs.image.feature import Image, Mask
-from shardwright.codecs.image.preparing import open_picture, prepare
-from shardwright.codecs.image.raster import BadPictureError
+from shardwright.codecs.image.preparing import open_raster, prepare
+from shardwright.schemas.features.media import BadValueError
 from tests.pictures import decoded, difference, encoded, noise
 
 JPEG = encoded(noise(96, 96), "JPEG")
@@ -27,7 +27,7 @@ END = b"\xff\xd9"
 
 
 def prepared(content, kind=Image, channels=3, dtype="uint8", **settings):
-    return prepare(open_picture(content), kind(channels=channels, dtype=dtype, **settings))
+    return prepare(open_raster(content), kind(channels=channels, dtype=dtype, **settings))
 
 
 def raw(content, kind=Image, **settings):
@@ -70,7 +70,7 @@ BAD = {
 @pytest.mark.parametrize(("content", "reason"), BAD.values(), ids=BAD)
 @pytest.mark.parametrize("resize", [None, 8])
 def test_a_bad_picture_is_refused_with_its_cause(content, reason, resize):
-    with pytest.raises(BadPictureError, match=reason):
+    with pytest.raises(BadValueError, match=reason):
         prepared(content, resize=resize)
 
 
@@ -112,7 +112,8 @@ DECODABLE = [
 
 @pytest.mark.parametrize("content", DECODABLE, ids=range(len(DECODABLE)))
 def test_what_tensorflow_decodes_is_kept_byte_for_byte(content):
-    assert prepared(content)[:2] == (content, [])
+    kept = prepared(content)
+    assert (kept.value, kept.repairs) == (content, [])
     pixels = tf.io.decode_image(content, 3, expand_animations=False).numpy()
     assert difference(pixels, decoded(content)) < (2 if content.startswith(b"\xff") else 1e-9)
 
@@ -122,7 +123,7 @@ def test_what_tensorflow_decodes_is_kept_byte_for_byte(content):
 def test_whatever_damage_is_accepted_tensorflow_can_decode(content, where, value, cuts):
     place = int(where**3 * (len(content) - 1))
     damaged = content[:place] + (b"" if cuts else bytes([value]) + content[place + 1 :])
-    with contextlib.suppress(BadPictureError):
+    with contextlib.suppress(BadValueError):
         result = prepared(damaged, transparency="drop")
         pixels = tf.io.decode_image(result.value, 3, expand_animations=False)
         assert pixels.shape == (*result.geometry.frame, 3)

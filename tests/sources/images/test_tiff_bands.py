@@ -7,8 +7,8 @@ import tifffile
 
 import shardwright as sw
 from shardwright.codecs.image.feature import Image, Mask
-from shardwright.codecs.image.preparing import open_picture, prepare
-from shardwright.codecs.image.raster import BadPictureError
+from shardwright.codecs.image.preparing import open_raster, prepare
+from shardwright.schemas.features.media import BadValueError
 from tests.pictures import by_path, encoded, noise, write_files
 from tests.support import rejections
 
@@ -27,7 +27,7 @@ def bands(count, dtype="uint16"):
 
 
 def read(content, kind=Image):
-    image = open_picture(content)
+    image = open_raster(content)
     feature = kind(channels=1 if kind is Mask else image.channels, dtype=image.dtype, format="raw")
     return prepare(image, feature).value
 
@@ -60,7 +60,7 @@ def test_pages_that_are_bands_or_overviews_are_no_frames():
         writer.write(planes[0])
         writer.write(planes[0, ::2, ::2], subfiletype=1)
     assert np.array_equal(read(file.getvalue()), pixels[..., :1])
-    with pytest.raises(BadPictureError, match="several frames"):
+    with pytest.raises(BadValueError, match="several frames"):
         read(tiff(planes))
 
 
@@ -93,6 +93,6 @@ def test_any_number_of_bands_is_published(tmp_path, out, count, dtype):
 
 def test_a_fourth_band_does_not_weigh_the_others_when_resized():
     pixels = np.uint8([[[10, 10, 10, 0], [30, 30, 30, 200]]])
-    image = open_picture(tiff(pixels, photometric="rgb", extrasamples=[0]))
+    image = open_raster(tiff(pixels, photometric="rgb", extrasamples=[0]))
     feature = Image(channels=4, dtype="uint8", format="raw", resize=1)
     assert prepare(image, feature).value.tolist() == [[[20, 20, 20, 100]]]

@@ -34,8 +34,8 @@ def drawn_on(boxes: Array, stated: Array, size: Size, orientation: int) -> str |
     return fitting[0] if fitting else None
 
 
-def by_evidence(image: Image, option: str | None) -> Image:
-    """With `boxes` as the user says, or else as all the images that tell agree."""
+def by_evidence(image: Image, option: str | None) -> str | None:
+    """As the user says, or else as all the images that tell agree."""
     evidence, said = image.box_evidence or {}, option or image.boxes
     shown = sorted(evidence.keys() - {EITHER})
     if said and shown and said not in shown and not (option and EITHER in evidence):
@@ -49,7 +49,7 @@ def by_evidence(image: Image, option: str | None) -> Image:
         raise _in_doubt(
             evidence, f"{evidence[UPRIGHT]} was annotated upright and {evidence[STORED]} as stored"
         )
-    return image.but(boxes=said or (shown[0] if len(shown) == 1 else None))
+    return said or (shown[0] if len(shown) == 1 else None)
 
 
 def without_doubt(image: Image) -> Image:
