@@ -1,5 +1,9 @@
 """`report.html`. Every list on it is cut short, so its size is bounded."""
 
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +13,7 @@ from shardwright import storage
 from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import Shard
 from shardwright.errors import show_bytes
-from shardwright.reporting import cards, detection, problems
+from shardwright.reporting import cards, detection
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.reporting.statistics import Statistics
 from shardwright.reporting.templating import read_template, render
@@ -22,6 +26,9 @@ _MOST_CLASSES = 20
 _MOST_BALANCED_SPLITS = 4
 _MOST_SHARD_BARS = 120
 _MOST_REASONS = 30
+_MOST_BYTES = 2 << 20
+_EXAMPLES = 3
+_VALUES = re.compile(r"""'[^']*'|"[^"]*"|(?<!\w)-?\d(?:[\d,.:+e-]*\d)?|\(.*""")
 
 
 def page(
@@ -31,7 +38,7 @@ def page(
     leaves = [leaf for leaf in finished.leaves if not leaf.is_mask]
     shown = leaves[:_MOST_FEATURES]
     labels = [(key, one["classes"]) for key, one in features.items() if one.get("classes")]
-    rejections = problems.rejections(finished.rejected_file)
+    rejections = _grouped_rejections(finished.rejected_file)
     return render(
         "report.html",
         css=read_template("report.css"),
@@ -51,7 +58,7 @@ def page(
         thumbnails=thumbnails(samples[0], leaves) if samples else [],
         rejections=rejections[:_MOST_REASONS],
         listed=sum(group.times for group in rejections[:_MOST_REASONS]),
-        repairs=problems.repairs(finished.repaired_file, finished.repairs),
+        repairs=_grouped_repairs(finished.repaired_file, finished.repairs),
         chart=(cards.CHART_WIDTH, cards.CHART_HEIGHT),
     )
 
@@ -109,3 +116,46 @@ def _balance(name: str, classes: dict[str, dict[str, int]], splits: list[str]) -
         "largest": max(max(shares) for _, _, shares in rows) or 1,
         "more": len(classes) - len(rows),
     }
+
+
+@dataclass
+class _Example:
+    file: str
+    row: int
+    reason: str
+
+
+@dataclass
+class _Group:
+    feature: str
+    times: int = 0
+    examples: list[_Example] = field(default_factory=list)
+
+
+def _grouped_rejections(path: str) -> list[_Group]:
+    """From the start of the file. Reasons that differ only in their values are one."""
+    groups: dict[tuple[str, str], _Group] = {}
+    for line in _first_lines(path):
+        key = line["feature"], _VALUES.sub("", line["reason"])
+        group = groups.setdefault(key, _Group(line["feature"]))
+        group.times += 1
+        _add_example(group, line, line["reason"])
+    return sorted(groups.values(), key=lambda group: -group.times)
+
+
+def _grouped_repairs(path: str, counts: Counter[str]) -> dict[str, _Group]:
+    """By kind, with exact counts."""
+    groups = {kind: _Group("", times) for kind, times in counts.most_common()}
+    for line in _first_lines(path) if counts else ():
+        _add_example(groups[line["repair"]], line, line["feature"])
+    return groups
+
+
+def _add_example(group: _Group, line: dict[str, str], reason: str) -> None:
+    if len(group.examples) < _EXAMPLES:
+        group.examples.append(_Example(line["file"], int(line["row"]), reason))
+
+
+def _first_lines(path: str) -> list[dict[str, str]]:
+    with storage.open_input(path) as file:
+        return [json.loads(line) for line in file.read(_MOST_BYTES).split(b"\n")[:-1]]

@@ -1,14 +1,19 @@
 """The files that describe a span to people and to other tools."""
 
+import hashlib
+import importlib.resources
 import json
+from typing import Any
 
+from shardwright.dataset.parser_layout import parser_layout
 from shardwright.reporting import detection, tfds
 from shardwright.reporting.merging import merge
 from shardwright.reporting.page import page
 from shardwright.reporting.spans import FinishedSpan
-from shardwright.reporting.standalone import reader_source
 from shardwright.reporting.statistics import Statistics, statistics
+from shardwright.reporting.templating import render
 from shardwright.schemas.pbtxt import to_pbtxt
+from shardwright.schemas.schema import Schema
 
 REPORT = "report.html"
 
@@ -19,7 +24,7 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
     texts = {
         "schema.yaml": schema.to_yaml(),
         "schema.pbtxt": to_pbtxt(schema, leaves),
-        "reader.py": reader_source(schema, finished.schema_spec, span.name),
+        "reader.py": _reader_source(schema, finished.schema_spec, span.name),
     }
     if (label_map := detection.label_map(schema)) is not None:
         texts["label_map.pbtxt"] = label_map
@@ -38,3 +43,17 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
 def _feature_a_line(numbers: Statistics) -> str:
     lines = (f" {json.dumps(key)}: {json.dumps(one)}" for key, one in numbers["features"].items())
     return f'{{"records": {numbers["records"]}, "features": {{\n' + ",\n".join(lines) + "\n}}\n"
+
+
+def _reader_source(schema: Schema, schema_spec: dict[str, Any], span: str) -> str:
+    """`reader.py`: the parser that `load` uses, with one data set's layout."""
+    # Read as text, since importing it would import TensorFlow.
+    parser = (importlib.resources.files("shardwright.dataset") / "parser.py").read_text("utf-8")
+    _, _docstring, code = parser.split('"""', 2)
+    return render(
+        "reader.py.jinja",
+        parser=code.lstrip("\n"),
+        layout=parser_layout(schema),
+        span=span,
+        digest=hashlib.sha256(json.dumps(schema_spec).encode()).hexdigest(),
+    )

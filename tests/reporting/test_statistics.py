@@ -10,8 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import shardwright as sw
 from shardwright.reporting import gathering, merging
-from shardwright.reporting.distributions import distribution
-from shardwright.reporting.statistics import statistics
+from shardwright.reporting.statistics import distribution, statistics
 from shardwright.schemas import Schema
 from shardwright.schemas.layout import leaves
 from tests.support import column, span_file, write_parquet
