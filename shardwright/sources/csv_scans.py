@@ -30,7 +30,7 @@ _ONE_LINE_CELLS = csv_rows.STRICT.replace('[^"]', r'[^"\r\n]')
 
 
 @dataclass(frozen=True)
-class Findings:
+class RowFacts:
     """What some rows hold. Those of adjacent blocks are joined with `+`."""
 
     guesses: list[Guess]
@@ -42,8 +42,8 @@ class Findings:
     blanks: int = 0
     empties: int = 0
 
-    def __add__(self, later: "Findings") -> "Findings":
-        return Findings(
+    def __add__(self, later: "RowFacts") -> "RowFacts":
+        return RowFacts(
             [known & new for known, new in zip(self.guesses, later.guesses, strict=True)],
             later.signs | self.signs,
             self.sizes + later.sizes,
@@ -55,7 +55,7 @@ class Findings:
 
 class Scan(NamedTuple):
     head: Head
-    found: Findings
+    found: RowFacts
 
 
 class Stretch(NamedTuple):
@@ -63,15 +63,15 @@ class Stretch(NamedTuple):
 
     dialect: Dialect
     start: int
-    found: Findings
+    found: RowFacts
 
 
-def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) -> Findings:
+def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) -> RowFacts:
     cells, misfits, blanks, empties = csv_rows.parse(dialect, block, most_misfits)
     fitting = np.ones(len(cells), bool)
     fitting[list(misfits)] = False
     rows = cells.filter(arrays.from_numbers(fitting)) if misfits else cells
-    return Findings(
+    return RowFacts(
         [csv_types.guess(column, dialect.delimiter) for column in rows.columns],
         dict.fromkeys(_signs(dialect, block), offset),
         ((len(cells), len(block)),),
@@ -204,7 +204,7 @@ def _scan(
 ) -> Scan:
     dialect, start = head.dialect, head.dialect.start
     signs = dict.fromkeys(_signs(dialect, head.header_line), start - len(head.header_line))
-    found = Findings([Guess()] * len(dialect.header), signs)
+    found = RowFacts([Guess()] * len(dialect.header), signs)
     ahead = iter(examined)
     for stop in range_ends(file.size()):
         known = next(ahead, None)
@@ -219,7 +219,7 @@ def _scan(
 def _stretch(
     file: pa.NativeFile, dialect: Dialect, start: int, stop: int, most_misfits: float = math.inf
 ) -> Stretch:
-    found = Findings([Guess()] * len(dialect.header), {})
+    found = RowFacts([Guess()] * len(dialect.header), {})
     blocks = csv_rows.blocks(file, dialect, start, stop, is_cut=stop < file.size())
     for more in map_ahead(lambda block: examine(dialect, most_misfits, *block), blocks):
         if (found := found + more).misfits > most_misfits:
