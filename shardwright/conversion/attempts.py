@@ -15,14 +15,13 @@ from typing import Any
 from shardwright import storage
 from shardwright.conversion import staging, status, summary
 from shardwright.conversion.job import Job, unstash
-from shardwright.conversion.list_files import list_files
+from shardwright.conversion.list_files import agree, list_files
 from shardwright.conversion.progress import CancelledError
 from shardwright.conversion.result import Result
 from shardwright.errors import (
     Failure,
     OutputError,
     ShardwrightError,
-    SourceError,
     is_passing,
     output_error,
 )
@@ -53,8 +52,10 @@ class Work:
 _context_at = functools.lru_cache(maxsize=2)(unstash)
 
 
-def begin(job: Job) -> list[Work]:
-    """The first step, which opens the job and lists its source."""
+def begin(job: Job, step: Callable[[Job], tuple[Any, Placed]] = list_files) -> list[Work]:
+    """The first step, which opens the job. By default it lists the whole source."""
+    if not job.on_one_machine:
+        storage.renew_patience()
     try:
         if status.RESULT in status.marks(job):
             return [Work(value=_outcome(job))]
@@ -62,9 +63,9 @@ def begin(job: Job) -> list[Work]:
             return [Work(value=_recovered(job))]
         if status.published(job) or storage.stat(storage.join(job.staging, staging.ENDED)):
             return [Work(value=Failure.of(_ran_before(job)))]
-        selection, chunks = list_files(job.with_all_sources())
-        _open(job, json.dumps([chunks, selection.base.kept_spans]).encode())
-        return list(_placed(job.stash(selection), chunks))
+        context, values = step(job.with_all_sources())
+        agree(job, status.OPEN, json.dumps([values, context.base.kept_spans]).encode())
+        return list(_placed(job.stash(context), values))
     except Exception as error:
         return [end_with(job, error)]
 
@@ -105,6 +106,8 @@ def decide(
 
 
 def attempt(job: Job, step: Callable[[], Iterator[Work]]) -> Iterator[Work]:
+    if not job.on_one_machine:
+        storage.renew_patience()
     try:
         yield from [Work(value=outcome)] if (outcome := _outcome(job)) else step()
     except Exception as error:
@@ -162,16 +165,6 @@ def _placed(context: str, values: Placed) -> Iterator[Work]:
         yield Work(context, page, index, value)
     if is_empty:
         yield Work(context)
-
-
-def _open(job: Job, listing: bytes) -> None:
-    # After losing a worker, Dask mixes what two attempts handed out, so they must agree.
-    if status.OPEN in status.marks(job) and status.read(job, status.OPEN) != listing:
-        raise SourceError(
-            "the source changed while the job was running; nothing was published.\n"
-            "Run it again. Finished work will be reused."
-        )
-    status.write(job, status.OPEN, listing)
 
 
 def _outcome(job: Job) -> Result | Failure | None:

@@ -1,67 +1,292 @@
-"""Listing the source, and choosing the units that a job converts."""
+"""Listing the source, and choosing the units that a job converts, in their order.
+
+Workers walk branches of the source. Where files are records, they then count and select a group of
+files each. Any other source is shown its whole listing by one worker.
+"""
 
 import dataclasses
+import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from shardwright.conversion import staging
+from shardwright.conversion import staging, status
 from shardwright.conversion.increments import changes, source_lists
-from shardwright.conversion.job import Job
+from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Base, Selection
+from shardwright.dataset.listing import WHOLE, Branch, Walk
 from shardwright.errors import SourceError, some
-from shardwright.sources import listing, registry
-from shardwright.sources.base import Source, Unit
+from shardwright.records.keys import hash_text
+from shardwright.sources import registry
+from shardwright.sources.base import Unit
+from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.layout import Layout, Published
+from shardwright.sources.listing import Listing, reach_of
 
 UNITS_A_PAGE = 1 << 20
+FILES_A_GROUP = 1 << 19
+_UNITS_A_CHUNK = 4096
+_UNIT_BYTES = 2 << 20
+"""In a chunk or a page, a unit weighs one more for each of these that it holds."""
+_MERGED_AT_ONCE = 32
+_HELD_VALUES = 8
+
+Parked = Callable[[], Any]
+Placed = list[tuple[int, int, Any]]
 
 
-def list_files(job: Job) -> tuple[Selection, list[tuple[int, int, str]]]:
-    """With the stashed chunks of units, each after its page and index."""
+@dataclasses.dataclass(frozen=True)
+class _Stashed:
+    path: str
+
+    def __call__(self) -> Any:
+        return unstash(self.path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """What the steps before have found."""
+
+    base: Base
+    listing: Listing
+    format: str = ""
+    judged: dict[str | None, Any] | None = None
+    """What the folders mean, if a census has told."""
+    shuffle: bool | None = None
+    ignored: Counter[str] = dataclasses.field(default_factory=Counter)
+    parked: Iterator[int] | None = None
+    """Counts the values, if all steps run in one process, where the first few need no file."""
+
+    def park(self, job: Job, value: Any, is_summary: bool = False) -> Parked:
+        if self.parked and (is_summary or next(self.parked) < _HELD_VALUES):
+            return lambda: value
+        return _Stashed(job.stash(value))
+
+    def part(self, chunks: slice) -> Listing:
+        return dataclasses.replace(self.listing, chunks=self.listing.chunks[chunks])
+
+
+@dataclasses.dataclass
+class _Counted:
+    censuses: dict[str | None, FolderCensus]
+    ignored: Counter[str]
+    groups: list[tuple[slice, Parked]]
+    """The chunks of each, and which of their files are records."""
+
+    def merge(self, later: "_Counted") -> None:
+        for name, census in later.censuses.items():
+            self.censuses.setdefault(name, FolderCensus()).merge(census)
+        self.ignored += later.ignored
+        self.groups += later.groups
+
+
+class _Block(NamedTuple):
+    """Units that belong to one bucket: a range of their hashes, or else a run of the listing."""
+
+    bucket: tuple[int, int]
+    rows: Parked
+    """The hash, the JSON and the weight of each."""
+    units: int
+    weight: int
+
+
+def list_files(job: Job) -> tuple[Selection, Placed]:
+    """All the steps in turn. Gives the stashed chunks of units, each after its page and index."""
+    search = dataclasses.replace(_search(job), parked=itertools.count())
+    search, groups = choose_format(job, search, [walk(job, search, WHOLE)])
+    search, groups = judge_folders(job, search, (count(job, search, one[2]) for one in groups))
+    selected = [select(job, search, page, [group]) for page, _, group in groups]
+    selection, buckets = number_units(job, search, selected)
+    return selection, [chunk for one in buckets for chunk in order(job, selection, one[2])]
+
+
+def divide_walk(job: Job) -> tuple[Search, Placed]:
+    search = _search(job)
+    return search, _paged(search.listing.reach.branches())
+
+
+def _search(job: Job) -> Search:
     job.watcher.begin("Listing")
-    options, base = job.options, Base(job.output, staging.read_base(job))
-    adds = options.incremental and base.manifest
-    files = listing.Listing(job.sources, job.output)
-    if not files.kinds and not adds:
-        raise no_records(job, files.why_empty())
-    format = registry.choose(files, options.format)
-    source = job.source(format)
-    layout = _layout(job, base, source)
-    units, notes = layout.units(files), list[str]()
-    if adds:
-        base, units, notes = changes.select(job, base, source, units)
+    base = Base(job.output, staging.read_base(job))
+    return Search(base, Listing(reach_of(job.sources, job.output)), shuffle=job.options.shuffle)
+
+
+def walk(job: Job, search: Search, branch: Branch) -> Parked:
+    reach, park = search.listing.reach, functools.partial(search.park, job)
+    return park(Listing.of(reach, Walk(reach, branch), park), is_summary=True)
+
+
+def merge(job: Job, search: Search, page: int, parts: list[Parked]) -> Parked:
+    return search.park(job, _merged(parts))
+
+
+def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, Placed]:
+    """With the groups of files to count, if a census can tell their layout."""
+    listing: Listing = _merged(parts).settled(functools.partial(search.park, job))
+    if not search.parked:
+        agree(job, "listed", repr(listing.chunks).encode())
+    adds = job.options.incremental and search.base.manifest
+    if not listing.kinds and not adds:
+        raise no_records(job, listing.why_empty())
+    format = registry.choose(listing, job.options.format)
+    search = dataclasses.replace(search, listing=listing, format=format)
+    roles = [role for role, _ in itertools.groupby(listing.reach.roles)]
+    # The files of a split must follow each other, and none may be in two.
+    is_plain = len(roles) == len(set(roles)) and not (len(roles) > 1 and listing.reach.overlaps)
+    if adds or not is_plain or not isinstance(job.source(format), FolderSource):
+        return search, []
+    befores = itertools.accumulate((chunk.files for chunk in listing.chunks[:-1]), initial=0)
+    sizes = Counter(before // FILES_A_GROUP for before in befores).values()
+    ends = itertools.accumulate(sizes, initial=0)
+    return search, _paged(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+def count(job: Job, search: Search, chunks: slice) -> Parked:
+    layout, censuses, marks = _layout(job, search), {}, b""
+    assert isinstance(layout.source, FolderSource)
+    for name, files in layout.runs(search.part(chunks)):
+        censuses[name], own = layout.source.count(files, layout.ignored)
+        marks += own
+    counted = _Counted(censuses, layout.ignored, [(chunks, search.park(job, marks))])
+    return search.park(job, counted, is_summary=True)
+
+
+def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, Placed]:
+    """With the groups of files to select from. Without a census, all are one group."""
+    if not (counted := _merged(parts)):
+        return search, [(0, 0, None)]
+    layout = _layout(job, search)
+    judged, shuffle = layout.judge(counted.censuses), search.shuffle
+    name, census = next(iter(counted.censuses.items()))
+    if shuffle is None and census.first:
+        source = layout.source
+        assert isinstance(source, FolderSource)
+        shuffle = any(map(source.is_among_classes, source.units([census.first], judged[name])))
+    search = dataclasses.replace(search, judged=judged, shuffle=shuffle, ignored=counted.ignored)
+    return search, [(number, 0, group) for number, group in enumerate(counted.groups)]
+
+
+def select(
+    job: Job, search: Search, number: int, groups: list[tuple[slice, Parked] | None]
+) -> tuple[Selection | None, list[_Block]]:
+    """Makes the units of a group. The first group also tells what holds for them all."""
+    layout, base, listing, notes = _layout(job, search), search.base, search.listing, list[str]()
+    source, shuffle, (group,) = layout.source, search.shuffle, groups
+    units: Iterator[Unit]
+    if group:
+        assert isinstance(source, FolderSource) and search.judged
+        runs = layout.runs(itertools.compress(search.part(group[0]), group[1]()))
+        units = itertools.chain.from_iterable(
+            source.units(records, search.judged[name]) for name, records in runs
+        )
+        layout.ignored = search.ignored
+    else:
+        units = layout.units(listing)
+    if job.options.incremental and base.manifest:
+        base, units, notes = changes.select(job, base, job.source(search.format), units)
     first = list(itertools.islice(units, 1))
-    units, shuffle = itertools.chain(first, units), options.shuffle
+    units = itertools.chain(first, units)
     if shuffle is None:
         # A flat folder is not listed class by class.
-        shuffle = any(map(source.is_among_classes, first))
-    if shuffle and source.one_row_a_unit and not job.group_by:
-        units, shuffle = listing.shuffled(units, options.seed), False
-    if source.one_row_a_unit:
-        units = itertools.islice(units, options.limit)
-    chunks = list(_stashed(job, units))
-    notes += [*layout.notes, *files.notes(layout.ignored, format)]
-    return Selection(format, base, shuffle, notes), chunks
+        shuffle = isinstance(source, FolderSource) and any(map(source.is_among_classes, first))
+    by_hash = shuffle and source.one_row_a_unit and not job.group_by
+    if source.one_row_a_unit and not by_hash:
+        units = itertools.islice(units, job.options.limit)
+    blocks = list(_blocks(job, search, number, units, by_hash))
+    notes += [*layout.notes, *listing.notes(layout.ignored, source)]
+    selection = Selection(search.format, base, shuffle and not by_hash, notes)
+    return None if number else selection, blocks
 
 
-def _layout(job: Job, base: Base, source: Source) -> Layout:
-    options, published = job.options, None
-    if options.incremental and (manifest := base.manifest):
+def _blocks(
+    job: Job, search: Search, group: int, units: Iterator[Unit], by_hash: bool
+) -> Iterator[_Block]:
+    ranges = 1 + sum(chunk.files for chunk in search.listing.chunks) // FILES_A_GROUP
+    buckets, seed = defaultdict[tuple[int, int], list[Any]](list), job.options.seed
+    for run in itertools.count():
+        for unit in itertools.islice(units, FILES_A_GROUP):
+            key = hash_text(unit.name, seed, "shuffle") if by_hash else 0
+            weight = 1 + sum([file.size for file in unit.files]) // _UNIT_BYTES
+            bucket = (key * ranges >> 64, 0) if by_hash else (group, run)
+            buckets[bucket].append((key, json.dumps(unit), weight))
+        if not buckets:
+            return
+        while buckets:
+            bucket, rows = buckets.popitem()
+            yield _Block(bucket, search.park(job, rows), len(rows), sum(row[2] for row in rows))
+
+
+def number_units(
+    job: Job, search: Search, selected: list[tuple[Selection | None, list[_Block]]]
+) -> tuple[Selection, Placed]:
+    """Each bucket, with the weight of the units before it, and how many of its own count."""
+    selection, buckets = selected[0][0], defaultdict(list)
+    assert selection
+    for _, blocks in selected:
+        for block in blocks:
+            buckets[block.bucket].append(block)
+    limit = job.options.limit if job.source(search.format).one_row_a_unit else None
+    placed: Placed = []
+    units = weight = 0
+    for number, (_, blocks) in enumerate(sorted(buckets.items())):
+        if not limit or units < limit:
+            rows = [block.rows for block in blocks]
+            placed.append((number, 0, (rows, weight, limit and limit - units)))
+        units += sum(block.units for block in blocks)
+        weight += sum(block.weight for block in blocks)
+    return selection, placed
+
+
+def order(
+    job: Job, selection: Selection, bucket: tuple[list[Parked], int, int | None]
+) -> Iterator[tuple[int, int, str]]:
+    """Chunks are small at first, so that a few files are still described in parallel."""
+    blocks, weight, limit = bucket
+    rows = sorted((row for block in blocks for row in block()), key=lambda row: row[0])[:limit]
+    chunk, start = list[str](), weight
+    for number, (_, text, own) in enumerate(rows, 1):
+        chunk.append(text)
+        weight += own
+        is_full = weight - start >= min(max(4, start // 2), _UNITS_A_CHUNK)
+        if is_full or weight // UNITS_A_PAGE > start // UNITS_A_PAGE or number == len(rows):
+            # JSON is the same for every attempt, which a pickle of the units would not be.
+            yield start // UNITS_A_PAGE, start, job.stash(f"[{', '.join(chunk)}]")
+            chunk, start = [], weight
+
+
+def _layout(job: Job, search: Search) -> Layout:
+    options, source, published = job.options, job.source(search.format), None
+    if options.incremental and (manifest := search.base.manifest):
         units = source_lists.read_sources(job.output, manifest.spans)
         files = {one.path: list(one.span.splits) for one in units}
         published = Published(files, manifest.splits)
         source = dataclasses.replace(source, features=manifest.dataset_schema.features)
     by_option = bool(options.split or options.split_by)
-    return Layout(source, job.sources, options.incremental, published, by_option)
+    return Layout(source, job.with_all_sources().sources, options.incremental, published, by_option)
 
 
-def _stashed(job: Job, units: Iterable[Unit]) -> Iterator[tuple[int, int, str]]:
-    before = 0
-    for index, chunk in enumerate(listing.in_chunks(units)):
-        # JSON is the same for every attempt, which a pickle of the units would not be.
-        yield before // UNITS_A_PAGE, index, job.stash(json.dumps(chunk))
-        before += len(chunk)
+def _paged(values: Iterable[Any]) -> Placed:
+    return [(number // _MERGED_AT_ONCE, number, value) for number, value in enumerate(values)]
+
+
+def _merged(parts: Iterable[Parked]) -> Any:
+    loaded = (part() for part in parts)
+    whole: Any = next(loaded, None)
+    for later in loaded:
+        whole.merge(later)
+    return whole
+
+
+def agree(job: Job, mark: str, found: bytes) -> None:
+    """After losing a worker, Dask mixes what two attempts handed out, so they must agree."""
+    if mark in status.marks(job) and status.read(job, mark) != found:
+        raise SourceError(
+            "the source changed while the job was running; nothing was published.\n"
+            "Run it again. Finished work will be reused."
+        )
+    status.write(job, mark, found)
 
 
 def no_records(job: Job, why: str) -> SourceError:

@@ -1,19 +1,21 @@
 """Which files count: the one lister behind every command."""
 
+import contextlib
 import fnmatch
 import itertools
-import marshal
+import math
+import operator
 import os
 import re
-import tempfile
-import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.dataset.table_folders import Rule, is_span, marks_in, rules_in
-from shardwright.errors import SourceError, count
+from shardwright.errors import SourceError, count, is_passing
 from shardwright.storage import File, objects
 from shardwright.storage.paths import on_disk
 
@@ -28,12 +30,20 @@ _NO_DATA = re.compile(
 _TABLE = re.compile(r"(?i)\.(parq|pq|csv|tsv|arrow|feather|ipc|tfr|rec)[^/]*$|/[^./]*$")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _COPY = "a compressed copy of a file that is read"
-_CHUNK = 4096
-_MEMORY_BYTES = 16 << 20
 _NAMED = 5
+_ENOUGH_FOLDERS = 256
+_MOST_BRANCHES = 1024
+_MOST_LEVELS = 6
+_PEEKED_FILES = 500
 
-_Found = tuple[File, int, bool]
-"""A file, a number that its other names share, and whether it may have such names."""
+Found = tuple[int, File, int, bool]
+"""The number of the path that reached a file, the file, a number that its other names share, and
+whether it may have such names."""
+Key = tuple[Any, ...]
+"""A path's number, and the names below it. Keys sort as the walk goes."""
+Branch = tuple[Key, Key]
+"""The part of a walk from one key up to another."""
+WHOLE: Branch = ((), (math.inf,))
 
 
 class NoMatchError(SourceError):
@@ -44,6 +54,7 @@ class _Place(NamedTuple):
     """Where a walk is."""
 
     folder: str
+    key: Key
     wanted: list[tuple[str, ...]]
     """Each way in which a pattern may go on from here. An empty one takes everything."""
     rules: list[Rule]
@@ -51,63 +62,54 @@ class _Place(NamedTuple):
     above: tuple[str, ...] = ()
 
 
-class Files:
-    """All that some files, folders and patterns reach, in their order and by name within each.
+@dataclass
+class LeftOut:
+    """What a walk passed over, by reason."""
 
-    Whether a file counts may depend on any other, so a long listing waits on disk.
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, reason: str, names: list[str], total: int = 1) -> None:
+        self.counts[reason] += total
+        self.examples[reason] = [*self.examples.get(reason, ()), *names][:_NAMED]
+
+    def merge(self, later: "LeftOut") -> None:
+        for reason, total in later.counts.items():
+            self.add(reason, later.examples[reason], total)
+
+    def notes(self) -> list[str]:
+        return [
+            f"Skipped as {reason}: {', '.join(self.examples[reason])}"
+            + (f" and {count(total - _NAMED, 'other')}." if total > _NAMED else ".")
+            for reason, total in self.counts.items()
+            if reason
+        ]
+
+
+class Reach:
+    """Where the walk of some files, folders and patterns starts.
+
     A file is listed once for each of the `roles` in which the paths reach it.
     """
 
     def __init__(
         self, paths: Sequence[str], roles: Sequence[str | None] = (), output: str | None = None
     ) -> None:
-        self._roles = roles or [None] * len(paths)
-        self._output = output and _real(output)
-        self._left_out: Counter[str] = Counter()
-        self._examples: defaultdict[str, list[str]] = defaultdict(list)
-        self._rules: dict[tuple[str, bool], list[Rule]] = {}
-        self._spool = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
-        self._ends = [0]
-        try:
-            self._named = {path: file for path in paths if (file := storage.stat(path))}
-            starts = [self._start(path) for path in paths]
-            self.roots = [root for root, _ in starts]
-            """For each path, the folder that it names or lies in, or where its wildcards begin."""
-            self.shared = shared_folder([storage.join(root, "") for root in self.roots])
-            """The folder that holds them all."""
-            linked = self._keep(self._reach(paths, starts))
-        except OSError as error:
-            where = os.fsdecode(error.filename or paths[0])
-            raise SourceError(
-                f"cannot list {where}: {error.strerror or error}.\n"
-                "Check that you may read it, or leave it out of the source.",
-                {"file": where},
-            ) from None
-        self._doubles = set(self._find_doubles(linked)) if linked else set()
-
-    def __iter__(self) -> Iterator[tuple[int, File]]:
-        """Each file, after the number of the path that reached it."""
-        for position, (number, file, _, _) in enumerate(self._kept()):
-            if position not in self._doubles:
-                yield number, File._make(file)
-
-    def notes(self) -> list[str]:
-        """What was left out, and why."""
-        return [
-            f"Skipped as {reason}: {', '.join(self._examples[reason])}"
-            + (f" and {count(total - _NAMED, 'other')}." if total > _NAMED else ".")
-            for reason, total in self._left_out.items()
-            if reason
-        ]
-
-    def _leave_out(self, path: str, reason: str) -> None:
-        self._left_out[reason] += 1
-        if self._left_out[reason] <= _NAMED:
-            self._examples[reason].append(path.removeprefix(self.shared))
+        self.paths, self.roles = paths, roles or [None] * len(paths)
+        self.output = output and _real(output)
+        with _listing(paths[0]):
+            self.named = {path: file for path in paths if (file := storage.stat(path))}
+            self.starts = [self._start(path) for path in paths]
+        self.shared = shared_folder([storage.join(root, "") for root, _ in self.starts])
+        """The folder that holds them all."""
+        tops = (p if p in self.named else r for p, (r, _) in zip(paths, self.starts, strict=True))
+        real = sorted(storage.join(_real(top), "") for top in tops)
+        self.overlaps = any(b.startswith(a) for a, b in itertools.pairwise(real))
+        """Whether two paths may reach one file."""
 
     def _start(self, path: str) -> tuple[str, tuple[str, ...]]:
-        if path in self._named:
+        """The folder that it names or lies in, or where its wildcards begin, and those."""
+        if path in self.named:
             return storage.parent(path), ()
         root, parts = path, list[str]()
         while storage.is_pattern(root):
@@ -117,31 +119,89 @@ class Files:
             raise _nothing_at(path, bool(parts))
         return root or "/", tuple(parts)
 
-    def _reach(
-        self, paths: Sequence[str], starts: list[tuple[str, tuple[str, ...]]]
-    ) -> Iterator[tuple[int, _Found]]:
-        several, seen = len(paths) > 1, set()
-        for number, (path, (root, parts)) in enumerate(zip(paths, starts, strict=True)):
-            file, role = self._named.get(path), self._roles[number]
-            rules = self._rules_above(root, bool(file))
-            # Several paths may be a shell's pattern, which knows nothing of what counts.
-            if (
-                several
-                and not role
-                and (reason := self._why_unwanted(path if file else root, rules))
-            ):
-                self._leave_out(path, reason)
+    def branches(self) -> list[Branch]:
+        """Any cuts give the same listing, so they are chosen from a glance at the top folders."""
+        cuts: list[Key] = []
+        level = [
+            _Place(root, (number,), _ways([parts]), [], False)
+            for number, (root, parts) in enumerate(self.starts)
+            if not self.overlaps and self.paths[number] not in self.named
+        ]
+        with ThreadPoolExecutor(16) as pool:
+            for depth in range(_MOST_LEVELS, -1, -1):
+                cuts += (place.key for place in level)
+                if not depth or len(level) >= _ENOUGH_FOLDERS:
+                    break
+                level = list(itertools.chain(*pool.map(_folders_in, level)))
+        cuts = sorted(cuts)[:: 1 + len(cuts) // _MOST_BRANCHES][1:]
+        return list(itertools.pairwise([WHOLE[0], *cuts, WHOLE[1]]))
+
+    def refuse_barren(self, reached: set[int]) -> None:
+        for number, (_, parts) in enumerate(self.starts):
+            if parts and number not in reached:
+                raise _nothing_at(self.paths[number], True)
+
+    def doubles(self, found: Callable[[], Iterable[Found]], left_out: LeftOut) -> set[int]:
+        """The positions of names that give the same records as the file's own, or its first."""
+        linked = {inode for _, _, inode, is_linked in found() if is_linked and inode}
+        names = Counter(inode for _, _, inode, _ in found() if inode in linked)
+        alike, doubles, start = defaultdict(list), set(), len(self.shared) - 1
+        for position, (number, (path, size, *_), inode, _) in enumerate(found()):
+            if names[inode] > 1 and size:
+                is_link = os.path.realpath(path) != _real(self.shared) + path[start:]
+                key = inode, size, self.roles[number], _meaning(path)
+                alike[key].append((is_link, "/latest" in path[start:], position, path))
+        for _, *others in map(sorted, alike.values()):
+            for *_, position, path in others:
+                left_out.add("another name for a file that is read", [path[start + 1 :]])
+                doubles.add(position)
+        return doubles
+
+
+class Walk:
+    """The files of one branch, in the order of the paths and by name within each."""
+
+    def __init__(self, reach: Reach, branch: Branch = WHOLE) -> None:
+        self._reach, self._named, (self._start, self._stop) = reach, reach.named, branch
+        self._rules: dict[tuple[str, bool], list[Rule]] = {}
+        self.left_out = LeftOut()
+        self.reached: set[int] = set()
+        """The numbers of the paths that led to anything."""
+
+    def __iter__(self) -> Iterator[Found]:
+        reach, seen = self._reach, set()
+        for number, path in enumerate(reach.paths):
+            if not self._start[:1] <= (number,) < self._stop:
                 continue
-            before, is_empty = self._left_out.total(), True
-            place = _Place(root, _ways([parts]), rules, several)
-            for one in [(file, _inode(path), several)] if file else self._walk(place):
-                is_empty = False
-                if (role, one[0].path) not in seen:
-                    yield number, one
-                if several:
-                    seen.add((role, one[0].path))
-            if parts and is_empty and self._left_out.total() == before:
-                raise _nothing_at(path, True)
+            before = self.left_out.counts.total()
+            with _listing(path):
+                for one in self._from(number, path):
+                    self.reached.add(number)
+                    if not reach.overlaps:
+                        yield one
+                    elif (key := (reach.roles[number], one[1].path)) not in seen:
+                        seen.add(key)
+                        yield one
+            if self.left_out.counts.total() > before:
+                self.reached.add(number)
+
+    def _from(self, number: int, path: str) -> Iterable[Found]:
+        reach, file = self._reach, self._named.get(path)
+        (root, parts), several = reach.starts[number], len(reach.paths) > 1
+        rules = self._rules_above(root, bool(file))
+        # Several paths may be a shell's pattern, which knows nothing of what counts.
+        may_be_clutter = several and not reach.roles[number]
+        if may_be_clutter and (reason := self._why_unwanted(path if file else root, rules)):
+            self._leave_out((number,), path, reason)
+            return ()
+        if file:
+            return [(number, file, _inode(path), several)]
+        return self._walk(_Place(root, (number,), _ways([parts]), rules, reach.overlaps))
+
+    def _leave_out(self, key: Key, path: str, reason: str) -> None:
+        # Several branches pass through a folder, and only one of them tells of it.
+        if key >= self._start:
+            self.left_out.add(reason, [path.removeprefix(self._reach.shared)])
 
     def _rules_above(self, root: str, holds_named: bool) -> list[Rule]:
         """A partition, or a link to one, is as much part of a table as the table's own folder."""
@@ -159,23 +219,24 @@ class Files:
     def _why_unwanted(self, path: str, rules: list[Rule]) -> str | None:
         if _decompressed(path) in self._named:
             return _COPY
-        names = (path + "/").removeprefix(self.shared).split("/")[:-1]
+        names = (path + "/").removeprefix(self._reach.shared).split("/")[:-1]
         reasons = (_why_not(name, rules, name.startswith(".")) for name in names)
         return next(filter(None, reasons), None)
 
-    def _walk(self, place: _Place) -> Iterator[_Found]:
-        folder, real = place.folder, _real(place.folder)
+    def _walk(self, place: _Place) -> Iterator[Found]:
+        folder, real, number = place.folder, _real(place.folder), place.key[0]
         if place.is_linked and any(
             (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above
         ):
-            return self._leave_out(folder, "a link to a folder above itself")
-        if self._output == (storage.parent(real) if is_span(storage.basename(real)) else real):
-            return self._leave_out(folder, "the output of this run")
+            return self._leave_out(place.key, folder, "a link to a folder above itself")
+        dataset = storage.parent(real) if is_span(storage.basename(real)) else real
+        if self._reach.output == dataset:
+            return self._leave_out(place.key, folder, "the output of this run")
         found = _entries(folder)
         names = {name for name, _ in found if name}
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
         takes_all = () in place.wanted
-        for name, entry in found:
+        for name, entry in self._within(place.key, found):
             wanted = place.wanted if takes_all else _after(place.wanted, name)
             is_folder = _is_folder(entry)
             if not (wanted if is_folder else () in wanted):
@@ -187,57 +248,74 @@ class Files:
             ):
                 reason = reason or _COPY
             if reason is not None:
-                self._leave_out(storage.join(folder, name) + "/" * is_folder, reason)
+                path = storage.join(folder, name) + "/" * is_folder
+                self._leave_out((*place.key, name), path, reason)
                 continue
             is_local = isinstance(entry, os.DirEntry)
             is_linked = place.is_linked or (is_local and entry.is_symlink())
             if is_folder:
-                inner = os.fspath(entry)
-                yield from self._walk(_Place(inner, wanted, rules, is_linked, (*place.above, real)))
+                key, above = (*place.key, name), (*place.above, real)
+                inner = _Place(os.fspath(entry), key, wanted, rules, is_linked, above)
+                yield from self._walk(inner)
             elif not is_local:
-                yield entry, 0, False
+                yield number, entry, 0, False
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
-                yield File(entry.path, 0, 0), 0, False
+                yield number, File(entry.path, 0, 0), 0, False
             elif entry.is_file():
-                status = entry.stat()
-                yield on_disk(entry.path, status), _number(status), is_linked or status.st_nlink > 1
+                status = os.stat(entry.path)
+                is_linked = is_linked or status.st_nlink > 1
+                yield number, on_disk(entry.path, status), _number(status), is_linked
             else:
-                self._leave_out(entry.path, "no ordinary file")
+                self._leave_out((*place.key, name), entry.path, "no ordinary file")
 
-    def _keep(self, found: Iterator[tuple[int, _Found]]) -> set[int]:
-        """Spools the listing, and tells which files may be in it under several names."""
-        linked = set()
-        while chunk := [
-            (number, tuple(file), inode, is_linked)
-            for number, (file, inode, is_linked) in itertools.islice(found, _CHUNK)
-        ]:
-            linked |= {inode for _, _, inode, is_linked in chunk if is_linked and inode}
-            self._ends.append(self._ends[-1] + self._spool.write(marshal.dumps(chunk)))
-        return linked
+    def _within(self, key: Key, found: list[tuple[str, Any]]) -> Iterable[tuple[str, Any]]:
+        """A folder's entries that lie in the branch, or lead to its start."""
+        if self._start <= key and key != self._stop[: len(key)]:
+            return found
+        leading = self._start[: len(key) + 1]
+        return (
+            (name, entry)
+            for name, entry in found
+            if self._start <= (own := (*key, name)) < self._stop
+            or (own == leading and _is_folder(entry))
+        )
 
-    def _kept(self) -> Iterator[Any]:
-        for start, end in itertools.pairwise(self._ends):
-            self._spool.seek(start)
-            yield from marshal.loads(self._spool.read(end - start))
 
-    def _find_doubles(self, linked: set[int]) -> Iterator[int]:
-        """Of the names that give the same records, the file's own stays, or else the first."""
-        names = Counter(inode for _, _, inode, _ in self._kept() if inode in linked)
-        alike = defaultdict(list)
-        for position, (number, (path, size, *_), inode, _) in enumerate(self._kept()):
-            if names[inode] > 1 and size:
-                is_link = (
-                    os.path.realpath(path) != _real(self.shared) + path[len(self.shared) - 1 :]
-                )
-                key = inode, size, self._roles[number], _meaning(path)
-                alike[key].append(
-                    (is_link, "/latest" in path[len(self.shared) - 1 :], position, path)
-                )
-        for _, *others in map(sorted, alike.values()):
-            for *_, position, path in others:
-                self._leave_out(path, "another name for a file that is read")
-                yield position
+def files_in(paths: Sequence[str]) -> tuple[list[tuple[int, File]], str, list[str]]:
+    """Each file after the number of its path, the folder that they share, and what was left out."""
+    found = list(walk := Walk(reach := Reach(paths)))
+    reach.refuse_barren(walk.reached)
+    doubles = reach.doubles(found.__iter__, walk.left_out)
+    kept = [one[:2] for position, one in enumerate(found) if position not in doubles]
+    return kept, reach.shared, walk.left_out.notes()
+
+
+def _folders_in(place: _Place) -> list[_Place]:
+    # The walk itself reports a folder that cannot be listed, if it goes there.
+    with contextlib.suppress(OSError):
+        return [
+            _Place(os.fspath(entry), (*place.key, name), wanted, [], False)
+            for name, entry in _entries(place.folder, _PEEKED_FILES)
+            if _is_folder(entry) and not _NO_DATA.fullmatch(name)
+            if (wanted := place.wanted if () in place.wanted else _after(place.wanted, name))
+        ]
+    return []
+
+
+@contextlib.contextmanager
+def _listing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_passing(error):
+            raise
+        where = os.fsdecode(error.filename or path)
+        raise SourceError(
+            f"cannot list {where}: {error.strerror or error}.\n"
+            "Check that you may read it, or leave it out of the source.",
+            {"file": where},
+        ) from None
 
 
 def shared_folder(paths: Sequence[str]) -> str:
@@ -285,12 +363,17 @@ def _after(wanted: list[tuple[str, ...]], name: str) -> list[tuple[str, ...]]:
     )
 
 
-def _entries(folder: str) -> list[tuple[str, Any]]:
+def _entries(folder: str, most_files: float = math.inf) -> list[tuple[str, Any]]:
     """By name: a local entry, or in a store a File or a folder's path."""
     if storage.is_remote(folder):
-        return objects.entries(folder)
+        return objects.entries(folder, most_files)
+    found, files = [], 0
     with os.scandir(folder) as scan:
-        return sorted((entry.name, entry) for entry in scan)
+        for entry in scan:
+            found.append((entry.name, entry))
+            if (files := files + entry.is_file(follow_symlinks=False)) > most_files:
+                break
+    return sorted(found, key=operator.itemgetter(0))
 
 
 def _is_folder(entry: os.DirEntry[str] | File | str) -> bool:
@@ -301,7 +384,8 @@ def _is_folder(entry: os.DirEntry[str] | File | str) -> bool:
 
 
 def _number(status: os.stat_result) -> int:
-    return status.st_ino and status.st_dev << 64 | status.st_ino
+    # The time stands in for the device, which each machine numbers in its own way.
+    return status.st_ino and status.st_mtime_ns << 64 | status.st_ino
 
 
 def _inode(path: str) -> int:

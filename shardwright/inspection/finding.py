@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from shardwright import storage
 from shardwright.dataset import listing
-from shardwright.dataset.listing import Files, NoMatchError
+from shardwright.dataset.listing import NoMatchError
 from shardwright.dataset.manifest import is_dataset
 from shardwright.dataset.table_folders import is_span
 from shardwright.errors import OutputError, SourceError, UsageError, some, suggest
@@ -55,7 +55,7 @@ def _no_records(path: str, notes: list[str]) -> OutputError:
     )
 
 
-def refuse_copies(files: Files) -> None:
+def refuse_copies(files: Iterable[tuple[int, File]]) -> None:
     """A data set that lies among other TFRecords was most likely made from them."""
     own, foreign = {}, {}
     for number, file in files:
@@ -132,16 +132,16 @@ def _absolute(paths: Paths) -> list[str]:
 
 def _listed(paths: list[str]) -> tuple[list[File], list[str]]:
     try:
-        files = Files(paths)
+        listed, shared, skipped = listing.files_in(paths)
     except NoMatchError as error:
         raise _no_records(error.details["file"], []) from None
-    refuse_copies(files)
-    listed, named = list(files), set(paths)
+    refuse_copies(listed)
+    named = set(paths)
     records = set(records_among([file for _, file in listed if file.path not in named]))
     records |= {file for _, file in listed if file.path in named}
     barren = {number for number, _ in listed} - {n for n, file in listed if file in records}
     if barren and len(paths) > 1:
         raise _no_records(paths[min(barren)], [])
-    others = [file.path.removeprefix(files.shared) for _, file in listed if file not in records]
+    others = [file.path.removeprefix(shared) for _, file in listed if file not in records]
     notes = [f"Skipped as no TFRecords: {some(others)}."] if others else []
-    return [file for _, file in listed if file in records], [*files.notes(), *notes]
+    return [file for _, file in listed if file in records], [*skipped, *notes]

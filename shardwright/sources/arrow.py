@@ -53,14 +53,14 @@ class ArrowFiles(Source):
             cuts if seekable else [(rows, nbytes)],
             frozenset(unsure),
             reader.schema,
-            note=" ".join(map(str, [*starts, rows])),
+            note=[0, *starts, rows],
             blank=frozenset(unsure - filled),
         )
         return hub_labels.described(pandas_index.described(found), self.declared)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         for unit, start, stop in pieces:
-            *starts, length = [0, *map(int, unit.note.split())]
+            *starts, length = unit.note
             skipped = sum(row <= start for row in starts) - 1
             with _opened(unit) as reader:
                 rows = rows_between(_batches(reader, skipped), starts[skipped], start, stop)

@@ -20,6 +20,7 @@ from shardwright.storage import File
 
 BATCH_BYTES = batch_bytes()
 """What a source of few columns should put in one batch."""
+_HELD_ITEMS = 100_000
 
 
 class Listed(NamedTuple):
@@ -32,10 +33,29 @@ class Listed(NamedTuple):
     """Named by the user itself, not found in a folder or by a pattern."""
     alias: str | None = None
     """The `name` of a `name=path` argument."""
+    argument: int = 0
+    """The number of the argument that reached it."""
     top: str = ""
     """The start of `name` that is the folder which the user gave, if several were given."""
     split: str = ""
     """Its split, where that is settled before the source sees it."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Items that are made anew each time that they are gone through, in place of being held."""
+
+    make: Callable[[], Iterable[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.make())
+
+    @classmethod
+    def of(cls, select: Callable[..., Iterator[Any]], files: Any, ignored: Any) -> Iterable[Any]:
+        """What `select` gives, which has counted the `ignored` files once when this returns."""
+        items = select(files, ignored)
+        first = list(itertools.islice(items, _HELD_ITEMS))
+        return cls(lambda: select(files, Counter())) if sum(1 for _ in items) else first
 
 
 class Unit(NamedTuple):
@@ -123,7 +143,10 @@ class Batch:
 
 @dataclass(frozen=True)
 class Source(ABC):
-    """One kind of input. An instance holds settings only, and is made anew on each worker."""
+    """One kind of input. A subclass that sets a `name` is a format, wherever it is defined.
+
+    An instance holds settings only, and is made anew on each worker.
+    """
 
     name: ClassVar[str]
     """Its value for `--format`."""
@@ -133,6 +156,8 @@ class Source(ABC):
     """Then the names of files and folders tell splits, and `key=value` folders become columns."""
     names_images: ClassVar[bool] = False
     """Whether images beside its files may be those that its records name."""
+    splits_by_name: ClassVar[bool] = False
+    """Whether names tell splits although it is no table."""
     one_row_a_unit: ClassVar[bool] = False
     """Then shuffling the listing shuffles the records."""
     joins_files: ClassVar[bool] = False
@@ -166,7 +191,10 @@ class Source(ABC):
         return False
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        """The units in a listing, streamed in its order. Other files are counted by suffix."""
+        """The units in a listing, streamed in its order. Other files are counted by suffix.
+
+        `files` may be gone through more than once.
+        """
         return (Unit(one.name, (one.file,)) for one in self.own_files(files, ignored))
 
     def own_files(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Listed]:
@@ -175,10 +203,6 @@ class Source(ABC):
                 yield listed
             else:
                 ignored[suffix_of(listed.name)] += 1
-
-    def is_among_classes(self, unit: Unit) -> bool:
-        """Then the listing is shuffled by default. Only for sources with `one_row_a_unit`."""
-        return False
 
     @property
     def known_classes(self) -> frozenset[str]:
@@ -205,7 +229,7 @@ class Source(ABC):
 
     def complete(self, batch: Batch, prepared: dict[str, tuple[Any, list[Any]]]) -> None:
         """Changes what follows from the prepared values, given by column with their feature."""
-        return None
+        return
 
 
 def suffix_of(name: str) -> str:

@@ -2,28 +2,24 @@
 
 import functools
 import itertools
-import pickle
 import posixpath
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.schemas.split_names import Hint, divide, hint_of, split_of, without_split
 from shardwright.sources import layout_series
-from shardwright.sources.base import Listed, Source, Unit
+from shardwright.sources.base import Listed, Replay, Source, Unit
+from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.layout_columns import partitions_of
 from shardwright.sources.listing import split_alias
 from shardwright.sources.python.nesting import LONE_NAME
 
-_TABLES = ("parquet", "csv", "arrow")
-_DIVIDED_BY_NAME = (*_TABLES, "tfrecord")
 _TRAIN, _LABEL = "train", "label"
 _MOST_STRAYS = 20
-_CHUNK = 4096
 
 
 class Published(NamedTuple):
@@ -32,21 +28,6 @@ class Published(NamedTuple):
     files: dict[str, list[str]]
     """By the path of each unit, the splits of its span."""
     splits: Sequence[str]
-
-
-class Spool:
-    """A listing that waits on disk, since what one name means depends on all the others."""
-
-    def __init__(self, file: IO[bytes], items: Iterable[Any]) -> None:
-        self._file, self._chunks, remaining = file, 0, iter(items)
-        while chunk := list(itertools.islice(remaining, _CHUNK)):
-            pickle.dump(chunk, file)
-            self._chunks += 1
-
-    def __iter__(self) -> Iterator[Any]:
-        self._file.seek(0)
-        for _ in range(self._chunks):
-            yield from pickle.load(self._file)
 
 
 @dataclass
@@ -61,19 +42,40 @@ class Layout:
     notes: list[str] = field(default_factory=list)
 
     def units(self, files: Iterable[Listed]) -> Iterator[Unit]:
-        if len(self.arguments) > 1 and self.source.has_class_folders:
-            files = _with_tops(files, self.arguments)
+        files = self._with_tops(files)
         if self._names_splits():
             units = self._by_argument(files)
         elif self.source.joins_files:
             units = self._by_file_name(files)
-        elif self.source.name in _DIVIDED_BY_NAME:
+        elif self.source.is_table or self.source.splits_by_name:
             units = self._by_unit_name(files)
         else:
             units = self.source.select(files, self.ignored)
-        if self.source.name in _TABLES:
+        if self.source.is_table:
             units = (unit._replace(partitions=self._columns_of(unit.name)) for unit in units)
         return self._fitted(units, self.published) if self.published else units
+
+    def runs(self, files: Iterable[Listed]) -> Iterator[tuple[str | None, Iterable[Listed]]]:
+        """Any part of a listing, by the split that its arguments name, as `units` would show it."""
+        files = self._with_tops(files)
+        if not self._names_splits():
+            yield None, files
+            return
+        for name, run in itertools.groupby(files, lambda one: one.alias):
+            yield name, _in_split(run, name, None)
+
+    def judge(self, censuses: dict[str | None, FolderCensus]) -> dict[str | None, Any]:
+        """From the census of each of the `runs`."""
+        assert isinstance(self.source, FolderSource)
+        for name, census in censuses.items():
+            if name and not census.first:
+                raise self._holds_nothing(name)
+        return {name: self.source.judge(census) for name, census in censuses.items()}
+
+    def _with_tops(self, files: Iterable[Listed]) -> Iterable[Listed]:
+        if len(self.arguments) > 1 and self.source.has_class_folders:
+            return Replay(lambda: _with_tops(files, self.arguments))
+        return files
 
     def _columns_of(self, name: str) -> tuple[tuple[str, str | None], ...]:
         label = [(_LABEL, layout_series.class_of(name))] if self._labels_tables else []
@@ -82,7 +84,7 @@ class Layout:
     @functools.cached_property
     def _labels_tables(self) -> bool:
         names = {split_alias(argument)[0] for argument in self.arguments}
-        return self.source.name in _TABLES and names == {_LABEL}
+        return self.source.is_table and names == {_LABEL}
 
     def _names_splits(self) -> bool:
         """Whether the arguments are `train=PATH`. Any other name must mean something, too."""
@@ -105,49 +107,53 @@ class Layout:
         return any(names)
 
     def _by_argument(self, files: Iterable[Listed]) -> Iterator[Unit]:
-        with tempfile.TemporaryFile() as file:
-            spool, splits = Spool(file, files), dict[str, Any]()
-            for one in spool:
-                if splits.setdefault(one.file.path, one.alias) != one.alias:
-                    raise UsageError(
-                        f"{one.file.path} is in both {splits[one.file.path]}= and {one.alias}=.\n"
-                        "Give each file to one split, or divide its rows with --split."
-                    )
-            names = list(dict.fromkeys(splits.values()))
-            # train=a.npy test=b.npy is one feature, which the files cannot name.
-            bases = {without_split(storage.basename(path)) for path in splits}
-            is_one = len(splits) == len(names) and len(bases) > 1
-            alias = LONE_NAME if is_one and all(p.endswith(".npy") for p in splits) else None
-            splits.clear()
-            for name in names:
-                own = (one._replace(alias=alias) for one in spool if one.alias == name)
-                units = self._select(own, split_of(name) or "")
-                if not (first := list(itertools.islice(units, 1))):
-                    raise SourceError(
-                        f"{name}= holds no file in {self.source.name} format, as the other "
-                        "sources do.\nCheck the path, or convert it by itself."
-                    )
-                yield from itertools.chain(first, units)
+        splits = dict[str, Any]()
+        for one in files:
+            if splits.setdefault(one.file.path, one.alias) != one.alias:
+                raise UsageError(
+                    f"{one.file.path} is in both {splits[one.file.path]}= and {one.alias}=.\n"
+                    "Give each file to one split, or divide its rows with --split."
+                )
+        names = list(dict.fromkeys(splits.values()))
+        # train=a.npy test=b.npy is one feature, which the files cannot name.
+        bases = {without_split(storage.basename(path)) for path in splits}
+        is_one = len(splits) == len(names) and len(bases) > 1
+        alias = LONE_NAME if is_one and all(p.endswith(".npy") for p in splits) else None
+        splits.clear()
+        for name in names:
+            own = functools.partial(_in_split, files, name, alias)
+            units = self._select(own, split_of(name) or "")
+            if not (first := list(itertools.islice(units, 1))):
+                raise self._holds_nothing(name)
+            yield from itertools.chain(first, units)
 
-    def _select(self, files: Iterable[Listed], split: str) -> Iterator[Unit]:
-        units = self.source.select((one._replace(split=split) for one in files), self.ignored)
+    def _holds_nothing(self, name: str) -> SourceError:
+        return SourceError(
+            f"{name}= holds no file in {self.source.name} format, as the other sources do.\n"
+            "Check the path, or convert it by itself."
+        )
+
+    def _select(self, files: Callable[[], Iterable[Listed]], split: str) -> Iterator[Unit]:
+        units = self.source.select(Replay(files), self.ignored)
         return (unit._replace(split=split) for unit in units) if split else units
 
     def _by_file_name(self, files: Iterable[Listed]) -> Iterator[Unit]:
         """Files of two splits must not be joined, so they are divided first."""
-        with tempfile.TemporaryFile() as file:
-            spool = Spool(file, self.source.own_files(files, self.ignored))
-            split_at, splits = self._divide((one.name, one.file.path) for one in spool)
-            for split in splits:
-                yield from self._select((o for o in spool if split_at(o.file.path) == split), split)
+        own = Replay.of(self.source.own_files, files, self.ignored)
+        split_at, splits = self._divide((one.name, one.file.path) for one in own)
+
+        def files_of(split: str) -> Iterator[Listed]:
+            return (one._replace(split=split) for one in own if split_at(one.file.path) == split)
+
+        for split in splits:
+            yield from self._select(functools.partial(files_of, split), split)
 
     def _by_unit_name(self, files: Iterable[Listed]) -> Iterator[Unit]:
-        with tempfile.TemporaryFile() as file:
-            spool = Spool(file, self.source.select(files, self.ignored))
-            split_at, _ = self._divide((u.name, u.files[0].path) for u in spool if not u.split)
-            for unit in spool:
-                if (split := unit.split or split_at(unit.files[0].path)) is not None:
-                    yield unit._replace(split=split)
+        units = Replay.of(self.source.select, files, self.ignored)
+        split_at, _ = self._divide((u.name, u.files[0].path) for u in units if not u.split)
+        for unit in units:
+            if (split := unit.split or split_at(unit.files[0].path)) is not None:
+                yield unit._replace(split=split)
 
     def _divide(
         self, files: Iterator[tuple[str, str]]
@@ -203,7 +209,7 @@ class Layout:
         are_folders = len(self.arguments) > 1 and all(map(storage.is_folder, self.arguments))
         only_folds = self.source.joins_files or self._labels_tables or are_folders
         layout_series.refuse_variants(kept, splits, only_folds)
-        if self.source.name in _TABLES and len(self.arguments) == 1 and not only_folds:
+        if self.source.is_table and len(self.arguments) == 1 and not only_folds:
             layout_series.refuse_classes(itertools.chain(*kept.values()))
 
     def _lone_split(self, examples: dict[Hint, list[str]]) -> str:
@@ -269,7 +275,13 @@ class Layout:
 
     @property
     def _sets_splits(self) -> bool:
-        return self.source.has_class_folders or self.source.name in _DIVIDED_BY_NAME
+        return self.source.has_class_folders or self.source.is_table or self.source.splits_by_name
+
+
+def _in_split(files: Iterable[Listed], name: str | None, alias: str | None) -> Iterator[Listed]:
+    """Those of the arguments `name=PATH`, under another alias."""
+    split = split_of(name or "") or ""
+    return (one._replace(alias=alias, split=split) for one in files if one.alias == name)
 
 
 def _hint_at(top: str, start: int, path: str) -> Hint:

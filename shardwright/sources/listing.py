@@ -1,29 +1,29 @@
-"""From the user's SOURCE arguments to a stream of files, and of units."""
+"""From the user's SOURCE arguments to a listing: its files, and the kinds that they are of."""
 
 import functools
 import itertools
-import json
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.codecs.signatures import SUFFIXES as IMAGE_SUFFIXES
-from shardwright.dataset.listing import Files
+from shardwright.dataset.listing import Found, LeftOut, Reach, Walk
 from shardwright.errors import SourceError, UsageError, count, some
-from shardwright.sources.base import Listed, Unit, suffix_of
+from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.storage import File
 
 _ALIAS = re.compile(r"([^\W\d]\w*)=(.+)", re.DOTALL)
 _ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|gzip|bz2|xz|zst|lz4|snappy|zz|zlib))?$")
 _NUMBERS = re.compile(r"[-_.]\d[-\w]*(?=(\.\w+)?$)")
 _SAMPLE_FILES = 200
-_SHUFFLE_BUCKETS = 64
+FILES_A_CHUNK = 1 << 15
+
+Park = Callable[[Any], Callable[[], Any]]
+"""Puts a value out of memory, and gives what fetches it."""
 
 
 @dataclass
@@ -32,51 +32,102 @@ class Kind:
 
     files: int = 0
     sample: list[Listed] = field(default_factory=list)
-    """The first files, and the largest."""
+    """The first files, and the largest, since COCO's one may lie behind many small ones."""
 
 
+class Chunk(NamedTuple):
+    """A run of a listing, parked as columns."""
+
+    columns: Callable[[], Any]
+    files: int
+
+    def found(self) -> Iterator[Found]:
+        numbers, inodes, linked, *fields = self.columns()
+        return zip(numbers, map(File, *fields), inodes, linked, strict=True)
+
+
+@dataclass
 class Listing:
-    """Every file that counts, once, in the order of the arguments and by name within each."""
+    """Every file that counts, once, in the order of the arguments and by name within each.
 
-    def __init__(self, sources: Sequence[str], output: str | None = None) -> None:
-        self._aliases, self._paths = zip(*map(split_alias, sources), strict=True)
-        self.files = Files(self._paths, self._aliases, output)
-        self._matched = [False] * len(sources)
+    Those of a walk's branches are merged. It holds none of its files but samples.
+    """
+
+    reach: Reach
+    chunks: list[Chunk] = field(default_factory=list)
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """By ending, such as `.csv.gz`."""
+    left_out: LeftOut = field(default_factory=LeftOut)
+    reached: set[int] = field(default_factory=set)
+    has_links: bool = False
+    matched: set[int] = field(default_factory=set)
+    """The patterns whose files count as named by the user."""
+
+    @classmethod
+    def of(cls, reach: Reach, walk: Walk, park: Park) -> "Listing":
+        listing = cls(reach, left_out=walk.left_out, reached=walk.reached)
+        listing._add(walk, park)
+        return listing
+
+    def _add(self, found: Iterable[Found], park: Park) -> None:
+        remaining, start = iter(found), len(self.reach.shared)
+        while run := list(itertools.islice(remaining, FILES_A_CHUNK)):
+            numbers, files, inodes, linked = zip(*run, strict=True)
+            columns = numbers, inodes, linked, *zip(*files, strict=True)
+            self.chunks.append(Chunk(park(columns), len(run)))
+            self.has_links |= any(itertools.compress(inodes, linked))
+            for number, file in zip(numbers, files, strict=True):
+                ending = _ending(file.path.rpartition("/")[2])
+                kind = self.kinds.get(ending) or self.kinds.setdefault(ending, Kind())
+                kind.files += 1
+                if not file.path.isascii():
+                    _refuse_bytes_as_text(file.path, file.path[start:])
+                if kind.files <= _SAMPLE_FILES or file.size > kind.sample[-1].file.size:
+                    kind.sample[_SAMPLE_FILES - 1 :] = []
+                    kind.sample.append(self._listed(number, file))
+
+    def merge(self, later: "Listing") -> None:
+        self.chunks += later.chunks
+        self.left_out.merge(later.left_out)
+        self.reached |= later.reached
+        self.has_links |= later.has_links
+        for ending, kind in later.kinds.items():
+            own = self.kinds.setdefault(ending, Kind())
+            own.files += kind.files
+            own.sample += kind.sample
+            if rest := own.sample[_SAMPLE_FILES - 1 :]:
+                own.sample[_SAMPLE_FILES - 1 :] = [max(rest, key=lambda one: one.file.size)]
+
+    def settled(self, park: Park) -> "Listing":
+        """Once every branch is in: without the second names of its files."""
+        self.reach.refuse_barren(self.reached)
+        if not (doubles := self.has_links and self.reach.doubles(self._found, self.left_out)):
+            return self
+        listing = Listing(self.reach, left_out=self.left_out)
+        listing._add((one for at, one in enumerate(self._found()) if at not in doubles), park)
+        return listing
 
     def take_all_matches(self) -> None:
-        """From now on, what a pattern matches counts as named by the user."""
-        self._matched = list(map(storage.is_pattern, self._paths))
+        self.matched = {number for number, (_, parts) in enumerate(self.reach.starts) if parts}
 
     def __iter__(self) -> Iterator[Listed]:
-        return itertools.starmap(self._listed, self.files)
+        for chunk in self.chunks:
+            numbers, _, _, *fields = chunk.columns()
+            yield from map(self._listed, numbers, map(File, *fields))
+
+    def _found(self) -> Iterator[Found]:
+        return itertools.chain.from_iterable(map(Chunk.found, self.chunks))
 
     def _listed(self, number: int, file: File) -> Listed:
-        name = file.path[len(self.files.shared) :]
-        given = self._matched[number] or file.path == self._paths[number]
-        return Listed(file, name, given, self._aliases[number])
-
-    @functools.cached_property
-    def kinds(self) -> dict[str, Kind]:
-        """By ending, such as `.csv.gz`."""
-        kinds: dict[str, Kind] = {}
-        for number, file in self.files:
-            ending = _ending(file.path.rpartition("/")[2])
-            kind = kinds.get(ending) or kinds.setdefault(ending, Kind())
-            kind.files += 1
-            if not file.path.isascii():
-                _refuse_bytes_as_text(file.path, file.path[len(self.files.shared) :])
-            if kind.files <= _SAMPLE_FILES:
-                kind.sample.append(self._listed(number, file))
-            # COCO's one file may lie behind any number of small ones.
-            elif file.size > kind.sample[-1].file.size:
-                kind.sample[-1] = self._listed(number, file)
-        return kinds
+        reach = self.reach
+        given = number in self.matched or file.path == reach.paths[number]
+        return Listed(file, file.path[len(reach.shared) :], given, reach.roles[number], number)
 
     def why_empty(self) -> str:
-        notes = " ".join(self.files.notes()).removesuffix(".")
+        notes = " ".join(self.left_out.notes()).removesuffix(".")
         return "it holds no files" + (f" that count. {notes}" if notes else "")
 
-    def notes(self, ignored: Counter[str], format: str) -> list[str]:
+    def notes(self, ignored: Counter[str], source: Source) -> list[str]:
         """What was left out: by the lister, and by a source that counted it by suffix."""
         notes = []
         if ignored:
@@ -87,10 +138,15 @@ class Listing:
         if names := [one.name for kind in whole for one in kind.sample[:3]]:
             notes.append(f"Among them: {', '.join(names[:8])}.")
         images = [k for end, k in self.kinds.items() if end in IMAGE_SUFFIXES and not ignored[end]]
-        if images and format in ("csv", "coco"):
+        if images and source.names_images and not source.one_row_a_unit:
             found = count(sum(kind.files for kind in images), "image")
             notes.append(f"Of {found} in the source, only those that a record names are read.")
-        return [*notes, *self.files.notes()]
+        return [*notes, *self.left_out.notes()]
+
+
+def reach_of(sources: Sequence[str], output: str | None = None) -> Reach:
+    aliases, paths = zip(*map(split_alias, sources), strict=True)
+    return Reach(paths, aliases, output)
 
 
 def _refuse_bytes_as_text(path: str, name: str) -> None:
@@ -153,31 +209,6 @@ def refuse_overlap(sources: Sequence[str], output: str) -> None:
             )
 
 
-def shuffled(units: Iterable[Unit], seed: int) -> Iterator[Unit]:
-    """In the order of a seeded hash of their names, sorting one bucket in memory at a time."""
-    from shardwright.records.keys import hash_text
-
-    with ExitStack() as stack:
-        buckets = [
-            stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(_SHUFFLE_BUCKETS)
-        ]
-        for unit in units:
-            key = hash_text(unit.name, seed, "shuffle")
-            buckets[key * _SHUFFLE_BUCKETS >> 64].write(f"{key:016x}{json.dumps(unit)}\n")
-        for bucket in buckets:
-            bucket.seek(0)
-            yield from (unit_from(json.loads(line[16:])) for line in sorted(bucket))
-
-
 def unit_from(fields: list[Any]) -> Unit:
     name, files, *others = fields
     return Unit(name, tuple(File(*file) for file in files), *others)
-
-
-def in_chunks(units: Iterable[Unit]) -> Iterator[list[Unit]]:
-    """Small at first, so that a few files are still described in parallel."""
-    remaining = iter(units)
-    for number in itertools.count():
-        if not (chunk := list(itertools.islice(remaining, 4 << min(number // 2, 10)))):
-            return
-        yield chunk

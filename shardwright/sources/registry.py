@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from shardwright.codecs.signatures import SUFFIXES, read_head
 from shardwright.errors import SourceError, UsageError, count, some, suggest
-from shardwright.inspection.finding import refuse_copies
 from shardwright.sources.base import Listed, Source, reading
 from shardwright.sources.listing import Kind, Listing
 from shardwright.sources.unsupported import COMPRESSED, is_document, refusal, unsupported_name
@@ -23,7 +22,6 @@ _SOURCES = {
     "python": "python.source:Spooled",
 }
 _OF_FILES = [name for name in _SOURCES if name != "python"]
-_NAME_IMAGES = ("coco", "voc", "csv")
 
 
 def added_sources() -> tuple[type[Source], ...]:
@@ -50,18 +48,18 @@ def source_named(name: str) -> type[Source]:
 
 def choose(listing: Listing, named: str | None) -> str:
     """The format of a listing, unless the user has `named` one."""
-    for ending, kind in listing.kinds.items() if named else ():
+    if not named:
+        return _detect(listing) if listing.kinds else "parquet"
+    source = source_named(named)
+    for ending, kind in listing.kinds.items():
         # Forcing a format on a compressed file may well work.
-        if kind.sample[0].given and unsupported_name(ending) not in (None, COMPRESSED):
+        is_foreign = unsupported_name(ending) not in (None, COMPRESSED)
+        if is_foreign and kind.sample[0].given and not source.has_suffix(ending):
             raise refusal({ending: kind})
-    if named in ("csv", "parquet", "arrow"):
-        names = (one.name for kind in listing.kinds.values() for one in kind.sample)
-        if not any(map(source_named(named).has_suffix, names)):
-            listing.take_all_matches()
-    chosen = named or (_detect(listing) if listing.kinds else "parquet")
-    if chosen == "tfrecord":
-        refuse_copies(listing.files)
-    return chosen
+    names = (one.name for kind in listing.kinds.values() for one in kind.sample)
+    if source.is_table and not any(map(source.has_suffix, names)):
+        listing.take_all_matches()
+    return named
 
 
 def _detect(listing: Listing) -> str:
@@ -74,24 +72,22 @@ def _detect(listing: Listing) -> str:
         elif name := _claimant(kind.sample) or _unless_unpacked(ending, kind, listing):
             _add(found, name, kind)
     if not found or "images" in found:
-        for ending in (".json", ".xml"):
-            kind = documents.get(ending, Kind())
+        for ending, kind in sorted(documents.items()):
             largest_first = sorted(kind.sample, key=lambda one: -one.file.size)
-            if name := _claimant(largest_first):
+            is_read = any(source_named(name).has_suffix(ending) for name in _formats())
+            if is_read and (name := _claimant(largest_first)):
                 _add(found, name, Kind(kind.files, largest_first))
-    if images := found.get("images"):
-        for name in filter(found.__contains__, _NAME_IMAGES):
-            both = found[name].sample + images.sample
-            if source_named(name).claims(both) == len(both):
-                found.pop("images", None)
+    sources = {name: source_named(name) for name in found if name in _formats()}
+    naming = {name: source for name, source in sources.items() if source.names_images}
+    images = found.get("images")
+    for name, source in naming.items():
+        if images and source.claims(both := found[name].sample + images.sample) == len(both):
+            found.pop("images", None)
     # Tools such as xml_to_csv leave a table of the same boxes beside the annotations.
-    if (
-        "csv" in found
-        and {"coco", "voc"} & {*found}
-        and all(map(_names_images, found["csv"].sample))
-    ):
-        del found["csv"]
-    if not (readable := [name for name in found if name in _formats()]):
+    for name in naming if any(not source.is_table for source in naming.values()) else ():
+        if naming[name].is_table and all(map(_names_images, found[name].sample)):
+            del found[name]
+    if not (readable := [name for name in found if name in sources]):
         raise refusal(listing.kinds)
     if len(found) > 1:
         raise _several_kinds(found, readable)
@@ -116,6 +112,8 @@ def _unless_unpacked(ending: str, kind: Kind, listing: Listing) -> str | None:
         left = {one.name[: -len(ending)] for one in kind.sample}
         for one in listing if name in ("archive", COMPRESSED) else ():
             left -= {one.name, *(stem for stem in left if one.name.startswith(f"{stem}/"))}
+            if not left:
+                break
         return name if left else None
     return None
 
@@ -137,7 +135,7 @@ def _several_kinds(found: dict[str, Kind], readable: list[str]) -> SourceError:
     else:
         formats = " or ".join(f"--format {name}" for name in readable)
         remedy = f"Choose with {formats}, which leaves the rest out, or name the files to read."
-        if "images" in found and {"csv", "parquet", "arrow"} & {*found}:
+        if "images" in found and any(source_named(name).is_table for name in readable):
             remedy += (
                 "\nTo store a table's rows with their images, choose the table's format, and "
                 "declare the column of file names as an image with --schema."

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -43,6 +42,8 @@ class TFRecords(Source):
 
     name: ClassVar[str] = "tfrecord"
     suffixes: ClassVar[tuple[str, ...]] = (".tfrecord", ".tfrecords")
+    is_table: ClassVar[bool] = False
+    splits_by_name: ClassVar[bool] = True
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
@@ -58,6 +59,7 @@ class TFRecords(Source):
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         listing = list(files)
+        finding.refuse_copies((one.argument, one.file) for one in listing)
         datasets = {folder: one for one in listing if (folder := _dataset_of(one))}
         for folder, manifest in datasets.items():
             yield from _own_units(folder, manifest)
@@ -66,10 +68,10 @@ class TFRecords(Source):
         records = set(finding.records_among([one.file for one in others]))
         records |= {one.file for one in others if one.given}
         ignored.update(suffix_of(one.name) for one in others if one.file not in records)
-        yield from (Unit(one.name, (one.file,), "{}") for one in others if one.file in records)
+        yield from (Unit(one.name, (one.file,), {}) for one in others if one.file in records)
 
     def describe(self, unit: Unit) -> Description:
-        note = json.loads(unit.note)
+        note = unit.note
         if "dataset" not in note:
             return self._describe_foreign(unit)
         dataset, rows, nbytes = _dataset(note["dataset"], note["run"]), note["rows"], note["bytes"]
@@ -105,7 +107,7 @@ class TFRecords(Source):
             end.row,
             end.offset,
             [(b.row - a.row, b.offset - a.offset) for a, b in zip(marks, stops, strict=True)],
-            note=json.dumps({"marks": marks}),
+            note={"marks": marks},
             record="sequence" if census.is_sequence else "example",
         )
 
@@ -113,7 +115,7 @@ class TFRecords(Source):
         from shardwright.inspection.opening import conform
 
         for piece in pieces:
-            note = json.loads(piece.unit.note)
+            note = piece.unit.note
             for decoded in _decoded(piece, note):
                 rows, problems = (
                     (_own_rows(decoded, note, columns), [])
@@ -158,7 +160,7 @@ def _own_units(folder: str, listed_manifest: Listed) -> Iterator[Unit]:
         note = {"dataset": folder, "run": manifest.run_id, "rows": rows, "bytes": nbytes}
         if (file := storage.stat(path)) is None:
             raise SourceError(f"{path} is missing. Restore it.", {"file": path})
-        yield Unit(prefix + path[len(folder) + 1 :], (file,), json.dumps(note), split)
+        yield Unit(prefix + path[len(folder) + 1 :], (file,), note, split)
 
 
 class _Dataset(NamedTuple):

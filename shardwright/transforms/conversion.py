@@ -10,6 +10,7 @@ from shardwright.conversion import (
     attempts,
     convert_task,
     infer_schema,
+    list_files,
     publish,
     reorder,
     totals,
@@ -26,7 +27,20 @@ class ListFiles(Step):
     lanes: int = 1
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
-        return pipeline | "List" >> Once(functools.partial(attempts.begin, self.job), self.lanes)
+        job = self.job
+        if job.on_one_machine:
+            return pipeline | "List" >> Once(functools.partial(attempts.begin, job), self.lanes)
+        divide = functools.partial(attempts.begin, job, list_files.divide_walk)
+        return (
+            pipeline
+            | "List" >> Once(divide, self.lanes)
+            | "Walk" >> ForEach(job, list_files.walk)
+            | "Choose the format" >> Merge(job, list_files.merge, list_files.choose_format)
+            | "Count folders" >> ForEach(job, list_files.count)
+            | "Judge folders" >> Merge(job, list_files.merge, list_files.judge_folders)
+            | "Select" >> Merge(job, list_files.select, list_files.number_units)
+            | "Order" >> Expand(job, list_files.order)
+        )
 
 
 class InferSchema(Step):

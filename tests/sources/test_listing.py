@@ -1,5 +1,6 @@
 import pytest
 
+from shardwright.dataset.listing import files_in
 from shardwright.errors import SourceError
 from shardwright.sources import listing
 
@@ -20,7 +21,8 @@ def names(tmp_path):
 
     def list_names(*sources):
         resolved = [listing.resolve(source, str(tmp_path)) for source in sources]
-        return [listed.name for listed in listing.Listing(resolved)]
+        files, shared, _ = files_in(resolved)
+        return [file.path.removeprefix(shared) for _, file in files]
 
     return list_names
 

@@ -1,7 +1,6 @@
 """Whether the folders that hold array files are classes."""
 
 import itertools
-import json
 import re
 from collections.abc import Collection, Iterable
 
@@ -95,13 +94,13 @@ def _lack_labels(archives: list[Listed], known: Collection[str], adds: bool) -> 
         return False
     if any(map(SHARD_WORDS.search, stems)) or not (known or any(map(_NUMBER.search, stems))):
         return False
-    unit = Unit(archives[0].name, (archives[0].file,), json.dumps(Note([None], True)))
+    unit = Unit(archives[0].name, (archives[0].file,), Note([None], True))
     with open_unit(unit) as opened:
         return not any(map(_LABELS.fullmatch, opened))
 
 
 def kind_of(listed: Listed) -> object:
-    unit = Unit(listed.name, (listed.file,), json.dumps(Note([None], True)))
+    unit = Unit(listed.name, (listed.file,), Note([None], True))
     with open_unit(unit) as opened:
         form = form_of(next(iter(opened.values())).stored, True, 1)
     return form if isinstance(form, str) else (form[0], len(form[1]))

@@ -1,7 +1,6 @@
 """Opening the arrays of a unit, under the names that they have as features."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from tokenize import TokenError
 from typing import NamedTuple
@@ -39,7 +38,7 @@ class Note(NamedTuple):
 
     @classmethod
     def of(cls, unit: Unit) -> "Note":
-        return cls(*json.loads(unit.note))
+        return cls(*unit.note)
 
 
 class Opened(NamedTuple):

@@ -1,9 +1,7 @@
 """Which files belong together, and whether a file is one record or many."""
 
 import itertools
-import json
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardwright import storage
@@ -15,7 +13,6 @@ from shardwright.sources.arrays import classes
 from shardwright.sources.arrays.files import NPY, NPZ, Note, open_unit, stem_of
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
-from shardwright.sources.layout import Spool
 from shardwright.sources.python.nesting import LONE_NAME
 
 Group = Sequence[tuple[Listed, str | None]]
@@ -31,16 +28,13 @@ _FIRST_OF_MANY = re.compile(r"[\d_-]+|.*(?<!\d)0\d+")
 
 def units_in(files: Iterable[Listed], source: Source) -> Iterator[Unit]:
     """For the files of one split."""
-    with tempfile.TemporaryFile() as file:
-        spool = Spool(file, files)
-        labels = classes.labels_of(spool, source.known_classes, bool(source.features))
-        # label=FOLDER has said all that it had to.
-        named = (one._replace(alias=None) if labels else one for one in spool)
-        units = _units(named, source, labels)
-        first = list(itertools.islice(units, 1))
-        is_shared = any(_holds_splits(unit, source) for unit in first)
-        for unit in itertools.chain(first, units):
-            yield from _by_keys(unit) if is_shared else [unit]
+    labels = classes.labels_of(files, source.known_classes, bool(source.features))
+    # label=FOLDER has said all that it had to.
+    units = _units((one._replace(alias=None) if labels else one for one in files), source, labels)
+    first = list(itertools.islice(units, 1))
+    is_shared = any(_holds_splits(unit, source) for unit in first)
+    for unit in itertools.chain(first, units):
+        yield from _by_keys(unit) if is_shared else [unit]
 
 
 def _units(files: Iterator[Listed], source: Source, labels: dict[str, str]) -> Iterator[Unit]:
@@ -80,7 +74,7 @@ def _units(files: Iterator[Listed], source: Source, labels: dict[str, str]) -> I
 def _unit(group: Group, is_record: bool = False, label: str | None = None) -> Unit:
     first = group[0][0]
     note = Note([name for _, name in group], is_record, first.split, label=label)
-    return Unit(first.name, tuple(listed.file for listed, _ in group), json.dumps(note))
+    return Unit(first.name, tuple(listed.file for listed, _ in group), note)
 
 
 def _holds_splits(unit: Unit, source: Source) -> bool:
@@ -106,7 +100,7 @@ def _by_keys(unit: Unit) -> Iterator[Unit]:
     remark = f"Left out the arrays in no split: {some(strays)}." if strays else ""
     for split in dict.fromkeys(filter(None, splits.values())):
         note = Note.of(unit)._replace(split=split, shared=True, remark=remark)
-        yield Unit(f"{unit.name}:{split}", unit.files, json.dumps(note), split)
+        yield Unit(f"{unit.name}:{split}", unit.files, note, split)
 
 
 def _is_record(first: Unit, declared: Declared, by_names: bool, numbered: bool) -> bool:

@@ -23,6 +23,7 @@ from shardwright.sources.base import (
     Listed,
     Origin,
     Piece,
+    Replay,
     Source,
     Unit,
     reading,
@@ -42,6 +43,7 @@ _FILES_ARE_RECORDS = (
 class Arrays(Source):
     name: ClassVar[str] = "arrays"
     suffixes: ClassVar[tuple[str, ...]] = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
+    is_table: ClassVar[bool] = False
     joins_files: ClassVar[bool] = True
     has_class_folders: ClassVar[bool] = True
 
@@ -50,7 +52,7 @@ class Arrays(Source):
         return True
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        return layouts.units_in(self.own_files(files, ignored), self)
+        return layouts.units_in(Replay.of(self.own_files, files, ignored), self)
 
     def describe(self, unit: Unit) -> Description:
         note = Note.of(unit)

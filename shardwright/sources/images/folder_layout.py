@@ -1,7 +1,5 @@
 """Which folders are splits, and which are classes."""
 
-import functools
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -31,15 +29,6 @@ class Place(NamedTuple):
     """`split` or `class`, if they lie beside such folders instead of in one."""
     has_classes: bool = False
     """The source as a whole, that is."""
-
-    @property
-    def note(self) -> str:
-        return json.dumps(self)
-
-    @staticmethod
-    @functools.lru_cache(maxsize=1 << 15)
-    def of(note: str) -> "Place":
-        return Place(*json.loads(note))
 
 
 def places_of(

@@ -9,7 +9,6 @@ from shardwright.schemas.split_names import split_of, split_words
 Samples = Mapping[str, Sequence[str]]
 """By folder, the names of its first files. Partners sort alike, so their samples match."""
 
-SAMPLE = 32
 IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)(_\d)?|leftimg8bit|inputs?", re.IGNORECASE)
 _TARGETS = re.compile(
     r"(?!(no|non|with|without)[ _-])([\w-]+[ _-]|train|val|test)?"

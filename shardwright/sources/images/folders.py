@@ -1,8 +1,6 @@
-"""Folders of pictures: flat, `class/` or `split/class/`."""
+"""Folders of images: flat, `class/` or `split/class/`."""
 
 import functools
-import tempfile
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -21,15 +19,12 @@ from shardwright.sources.base import (
     Listed,
     Origin,
     Piece,
-    Source,
     Unit,
     reading,
-    suffix_of,
 )
+from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.images import folder_pairs
 from shardwright.sources.images.folder_layout import Place, places_of
-from shardwright.sources.layout import Spool
-from shardwright.storage import File
 
 _IMAGE, _PATH = Image.model_construct(), Tensor.model_construct(dtype="string")
 _LABELLED: dict[str, Feature | str] = {
@@ -45,11 +40,9 @@ _NO_MASKS = (
 )
 
 
-class ImageFolders(Source):
+class ImageFolders(FolderSource):
     name: ClassVar[str] = "images"
     suffixes: ClassVar[tuple[str, ...]] = signatures.SUFFIXES
-    one_row_a_unit: ClassVar[bool] = True
-    has_class_folders: ClassVar[bool] = True
 
     @classmethod
     def takes_name(cls, name: str) -> bool:
@@ -59,57 +52,42 @@ class ImageFolders(Source):
     def claims(cls, sample: Sequence[Listed]) -> int:
         return super().claims(sample) or (len(sample) * any(map(_looks_like_one, sample[:20])))
 
-    def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        tops: dict[str, str] = {}
-        words: set[str | None] = set()
-        samples, others = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-        outermost = is_named = False
+    def is_record(self, listed: Listed) -> bool:
+        return listed.given or self.has_suffix(listed.name) or _looks_like_one(listed)
 
-        def noted() -> Iterator[tuple[Any, ...]]:
-            nonlocal outermost, is_named
-            for one in files:
-                folder, _, base = one.name.rpartition("/")
-                is_image = one.given or self.has_suffix(base) or _looks_like_one(one)
-                if len(sample := (samples if is_image else others)[folder]) < folder_pairs.SAMPLE:
-                    sample.append(base)
-                if not is_image:
-                    ignored[suffix_of(base)] += 1
-                    continue
-                tops[folder], outermost = one.top, outermost or bool(one.alias)
-                is_named = bool(one.split)
-                if None not in words:
-                    words.add(split_in(base))
-                yield one.name, *one.file
+    def judge(self, census: FolderCensus) -> tuple[dict[str, Place], bool]:
+        """Each folder's place, and whether the files' own names tell their splits."""
+        first, tops, outermost = census.first, census.tops, census.has_alias
+        settled = bool(self.features or (first and first.split))
+        if not outermost and not self.features:
+            folder_pairs.refuse_boxes(census.others, census.samples)
+            folder_pairs.refuse_masks(census.samples, _NO_MASKS)
+        places = places_of(tops, tops, self.known_classes, outermost, settled)
+        # Names such as train_1.jpg and test_1.jpg count only if every image has one.
+        by_word = None not in census.words and len(census.words) > 1
+        if not (by_word or settled or any(place.split for place in places.values())):
+            folder_pairs.refuse_split_lists(census.others)
+        return places, by_word
 
-        with tempfile.TemporaryFile() as file:
-            spool = Spool(file, noted())
-            if not outermost and not self.features:
-                folder_pairs.refuse_boxes(others, samples)
-                folder_pairs.refuse_masks(samples, _NO_MASKS)
-            places = places_of(
-                tops, tops, self.known_classes, outermost, is_named or bool(self.features)
-            )
-            notes = {folder: place.note for folder, place in places.items()}
-            # Names such as train_1.jpg and test_1.jpg count only if every image has one.
-            by_word = None not in words and len(words) > 1
-            if not (by_word or is_named or self.features or any(p.split for p in places.values())):
-                folder_pairs.refuse_split_lists(others)
-            for name, *found in spool:
-                folder, _, base = name.rpartition("/")
-                split = places[folder].split or (by_word and split_in(base)) or ""
-                yield Unit(name, (File(*found),), notes[folder], split)
+    def units(self, records: Iterable[Listed], judged: Any) -> Iterator[Unit]:
+        places, by_word = judged
+        for one in records:
+            folder, _, base = one.name.rpartition("/")
+            place = places[folder]
+            split = one.split or place.split or (by_word and split_in(base)) or ""
+            yield Unit(one.name, (one.file,), place, split)
 
     def is_among_classes(self, unit: Unit) -> bool:
-        return Place.of(unit.note).has_classes
+        return Place(*unit.note).has_classes
 
     def describe(self, unit: Unit) -> Description:
-        features, remarks = _described(unit.note)
+        features, remarks = _described(*unit.note)
         nbytes = unit.files[0].size + len(unit.name)
         return Description(features, 1, nbytes, remarks=remarks)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         units = [piece.unit for piece in pieces]
-        places = [Place.of(unit.note) for unit in units]
+        places = [Place(*unit.note) for unit in units]
         labels = [one.label.encode(errors="backslashreplace") or None for one in places]
         found = {
             "image": column_of_paths([unit.files[0].path for unit in units]),
@@ -128,8 +106,8 @@ class ImageFolders(Source):
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _described(note: str) -> tuple[dict[str, Feature | str], tuple[str, ...]]:
-    place = Place.of(note)
+def _described(*note: Any) -> tuple[dict[str, Feature | str], tuple[str, ...]]:
+    place = Place(*note)
     if place.has_classes and (place.label or place.stray):
         return _LABELLED, ()
     remark = f"The split {place.split} has no class folders, so its labels are -1."

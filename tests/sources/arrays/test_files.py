@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import tracemalloc
 import zipfile
@@ -40,7 +39,7 @@ def save_all(folder, files):
 
 
 def unit_of(path):
-    return Unit("a", (storage.stat(str(path)),), json.dumps([[None], False]))
+    return Unit("a", (storage.stat(str(path)),), [[None], False])
 
 
 def assert_reads_in_slices(path, expected):
