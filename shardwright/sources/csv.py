@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,6 +55,7 @@ class _Note(NamedTuple):
 class Csv(RangedSource):
     name: ClassVar[str] = "csv"
     suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+    names_images: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = ("header", "delimiter", "quoting", "null", "encoding")
 
     @classmethod
@@ -118,7 +118,7 @@ class Csv(RangedSource):
             marks[-1][0],
             marks[-1][1] - dialect.start,
             [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(marks)],
-            note=json.dumps(_Note(dialect, names, [(g.kind, g.is_tidy) for g in guesses], marks)),
+            note=_Note(dialect, names, [(g.kind, g.is_tidy) for g in guesses], marks),
             remarks=tuple(self._remarks(unit, scan, columns)),
         )
 
@@ -127,7 +127,7 @@ class Csv(RangedSource):
         for name, feature in self.features.items():
             users.get(column_of(name, feature), []).append(feature)
         for unit, start, stop in pieces:
-            note = _Note(*json.loads(unit.note))
+            note = _Note(*unit.note)
             first = bisect.bisect_right(note.marks, start, key=lambda mark: mark[0]) - 1
             dialect, position = Dialect(*note.dialect), note.marks[first][0]
             with self._opened(unit) as file:

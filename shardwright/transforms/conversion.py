@@ -17,7 +17,16 @@ from shardwright.conversion import (
     verify_shards,
 )
 from shardwright.conversion.job import Job
-from shardwright.transforms.steps import Conclude, Expand, ForEach, ForEachPage, Merge, Once, Step
+from shardwright.transforms.steps import (
+    Conclude,
+    Expand,
+    ForEach,
+    ForEachPage,
+    Merge,
+    Once,
+    Step,
+    WithRanges,
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,11 +59,15 @@ class InferSchema(Step):
         job = self.job
         return (
             chunks
-            | "Describe files" >> ForEach(job, infer_schema.describe)
+            | "Describe files"
+            >> WithRanges(
+                job, infer_schema.ranges_in, infer_schema.examine_range, infer_schema.describe
+            )
             | "Draft the plan" >> Merge(job, _described, infer_schema.draft_plan)
             | "Divide into tasks" >> Expand(job, infer_schema.divide_into_tasks)
             | "Discover values" >> ForEach(job, infer_schema.discover)
-            | "Settle the plan" >> Merge(job, _discovered, infer_schema.settle_plan)
+            | "Settle the plan"
+            >> Merge(job, infer_schema.stash_discovered, infer_schema.settle_plan)
         )
 
 
@@ -133,10 +146,6 @@ def convert_files(files: beam.PCollection, job: Job) -> beam.PCollection:
 
 def _described(job: Job, context: Any, page: int, values: list[Any]) -> Any:
     return infer_schema.merge_described(values)
-
-
-def _discovered(job: Job, context: Any, page: int, values: list[Any]) -> Any:
-    return infer_schema.merge_discovered(values)
 
 
 def _commit(job: Job, context: Any, pages: list[Any]) -> Any:
