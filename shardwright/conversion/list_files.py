@@ -31,7 +31,7 @@ _UNITS_A_CHUNK = 4096
 _UNIT_BYTES = 2 << 20
 """In a chunk or a page, a unit weighs one more for each of these that it holds."""
 _MERGED_AT_ONCE = 32
-_HELD_VALUES = 8
+_HELD_VALUES = 3
 
 Parked = Callable[[], Any]
 Placed = list[tuple[int, int, Any]]
@@ -203,7 +203,7 @@ def select(
 def _blocks(
     job: Job, search: Search, group: int, units: Iterator[Unit], by_hash: bool
 ) -> Iterator[_Block]:
-    ranges = 1 + sum(chunk.files for chunk in search.listing.chunks) // FILES_A_GROUP
+    ranges = 1 + search.listing.files // FILES_A_GROUP
     buckets, seed = defaultdict[tuple[int, int], list[Any]](list), job.options.seed
     for run in itertools.count():
         for unit in itertools.islice(units, FILES_A_GROUP):

@@ -8,7 +8,7 @@ import operator
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -141,12 +141,12 @@ class Reach:
             if parts and number not in reached:
                 raise _nothing_at(self.paths[number], True)
 
-    def doubles(self, found: Callable[[], Iterable[Found]], left_out: LeftOut) -> set[int]:
-        """The positions of names that give the same records as the file's own, or its first."""
-        linked = {inode for _, _, inode, is_linked in found() if is_linked and inode}
-        names = Counter(inode for _, _, inode, _ in found() if inode in linked)
+    def doubles(self, found: Sequence[Found], left_out: LeftOut) -> set[Found]:
+        """Of the names that give the same records, the file's own stays, or else the first."""
+        linked = {inode for _, _, inode, is_linked in found if is_linked and inode}
+        names = Counter(inode for _, _, inode, _ in found if inode in linked)
         alike, doubles, start = defaultdict(list), set(), len(self.shared) - 1
-        for position, (number, (path, size, *_), inode, _) in enumerate(found()):
+        for position, (number, (path, size, *_), inode, _) in enumerate(found):
             if names[inode] > 1 and size:
                 is_link = os.path.realpath(path) != _real(self.shared) + path[start:]
                 key = inode, size, self.roles[number], _meaning(path)
@@ -154,7 +154,7 @@ class Reach:
         for _, *others in map(sorted, alike.values()):
             for *_, position, path in others:
                 left_out.add("another name for a file that is read", [path[start + 1 :]])
-                doubles.add(position)
+                doubles.add(found[position])
         return doubles
 
 
@@ -286,8 +286,8 @@ def files_in(paths: Sequence[str]) -> tuple[list[tuple[int, File]], str, list[st
     """Each file after the number of its path, the folder that they share, and what was left out."""
     found = list(walk := Walk(reach := Reach(paths)))
     reach.refuse_barren(walk.reached)
-    doubles = reach.doubles(found.__iter__, walk.left_out)
-    kept = [one[:2] for position, one in enumerate(found) if position not in doubles]
+    doubles = reach.doubles(found, walk.left_out)
+    kept = [one[:2] for one in found if one not in doubles]
     return kept, reach.shared, walk.left_out.notes()
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.codecs.signatures import SUFFIXES as IMAGE_SUFFIXES
 from shardwright.dataset.listing import Found, LeftOut, Reach, Walk
@@ -39,6 +41,7 @@ class Chunk(NamedTuple):
     """A run of a listing, parked as columns."""
 
     columns: Callable[[], Any]
+    """The paths' numbers, the inodes, which are linked, and then the fields of `File`."""
     files: int
 
     def found(self) -> Iterator[Found]:
@@ -101,11 +104,34 @@ class Listing:
     def settled(self, park: Park) -> "Listing":
         """Once every branch is in: without the second names of its files."""
         self.reach.refuse_barren(self.reached)
-        if not (doubles := self.has_links and self.reach.doubles(self._found, self.left_out)):
+        if not (doubles := self.has_links and self.reach.doubles(self._alike(), self.left_out)):
             return self
         listing = Listing(self.reach, left_out=self.left_out)
-        listing._add((one for at, one in enumerate(self._found()) if at not in doubles), park)
+        found = itertools.chain.from_iterable(map(Chunk.found, self.chunks))
+        listing._add(itertools.filterfalse(doubles.__contains__, found), park)
         return listing
+
+    def _alike(self) -> list[Found]:
+        """The files that may share an inode, found with 8 bytes for each of the others."""
+        hashes = (map(hash, chunk.columns()[1]) for chunk in self.chunks)
+        keys = np.fromiter(itertools.chain.from_iterable(hashes), np.int64, self.files)
+        keys.sort()
+        shared = set(keys[1:][keys[1:] == keys[:-1]].tolist()) - {0}
+        chunks = self.chunks if shared else ()
+        return [one for chunk in chunks for one in chunk.found() if hash(one[2]) in shared]
+
+    @property
+    def files(self) -> int:
+        return sum(chunk.files for chunk in self.chunks)
+
+    def holds(self, names: Iterable[str]) -> bool:
+        """Whether each name is a file's or a folder's."""
+        left = [f"\0{self.reach.shared}{name}/" for name in names]
+        for chunk in self.chunks:
+            paths = "\0" + "/\0".join(chunk.columns()[3]) + "/"
+            if not (left := [path for path in left if path not in paths]):
+                return True
+        return False
 
     def take_all_matches(self) -> None:
         self.matched = {number for number, (_, parts) in enumerate(self.reach.starts) if parts}
@@ -114,9 +140,6 @@ class Listing:
         for chunk in self.chunks:
             numbers, _, _, *fields = chunk.columns()
             yield from map(self._listed, numbers, map(File, *fields))
-
-    def _found(self) -> Iterator[Found]:
-        return itertools.chain.from_iterable(map(Chunk.found, self.chunks))
 
     def _listed(self, number: int, file: File) -> Listed:
         reach = self.reach

@@ -108,14 +108,8 @@ def _names_images(table: Listed) -> bool:
 
 def _unless_unpacked(ending: str, kind: Kind, listing: Listing) -> str | None:
     """What cannot be read is data too, but for an archive beside what came out of it."""
-    if name := unsupported_name(ending):
-        left = {one.name[: -len(ending)] for one in kind.sample}
-        for one in listing if name in ("archive", COMPRESSED) else ():
-            left -= {one.name, *(stem for stem in left if one.name.startswith(f"{stem}/"))}
-            if not left:
-                break
-        return name if left else None
-    return None
+    name, stems = unsupported_name(ending), (one.name[: -len(ending)] for one in kind.sample)
+    return None if name in ("archive", COMPRESSED) and listing.holds(stems) else name
 
 
 def _add(found: dict[str, Kind], name: str, kind: Kind) -> None:
