@@ -1,5 +1,6 @@
 """Parking data from Python in staging, where any runner can read it."""
 
+import contextlib
 import dataclasses
 import functools
 import shutil
@@ -8,9 +9,10 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.conversion.job import Job
+from shardwright.dataset.manifest import is_dataset, read_manifest
 from shardwright.errors import SourceError, UsageError, count, show_bytes, suggest
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature
+from shardwright.schemas.features import Feature, Struct, Tensor, declare
 from shardwright.schemas.schema import Structure, names_in
 from shardwright.sources.python import feeding, spool
 from shardwright.sources.python.nesting import Nesting
@@ -32,6 +34,11 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
         if job.options.batched:
             raise UsageError("`batched` is for generators in Python; these sources are files.")
         return job
+    if job.options.incremental:
+        raise UsageError(
+            "`incremental` tells new data from old by its files, and data from Python has none.\n"
+            "Save each portion as a Parquet or .npz file and convert those, or use `overwrite`."
+        )
     job, options = reading_spool(job), job.options
     held: spool.Held = []
     endless = options.limit is None and feeding.may_be_endless(source)
@@ -53,11 +60,6 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
 
 def reading_spool(job: Job) -> Job:
     """The run whose source is the spool that is about to be written."""
-    if job.options.incremental:
-        raise UsageError(
-            "`incremental` tells new data from old by its files, and data from Python has none.\n"
-            "Save each portion as a Parquet or .npz file and convert those, or use `overwrite`."
-        )
     if job.options.format not in (None, Spooled.name):
         raise UsageError("`format` names a kind of file; leave it out for data from Python.")
     options = job.options.model_copy(update={"format": Spooled.name})
@@ -73,12 +75,38 @@ def write_index(job: Job, spooled: spool.Spool) -> None:
         if job.declared.column_of(name) not in spooled.columns:
             hint = suggest(name, spooled.columns)
             raise UsageError(f"columns: there is no column {name!r}. {hint}")
-    if not spooled.tally.rows:
+    if spooled.examples and spooled.tally.rows:
+        raise SourceError(
+            "some elements are Examples and others are not; nothing was published.\n"
+            "Give them all one form."
+        )
+    is_added = job.options.incremental and is_dataset(job.output)
+    if not (spooled.tally.rows or spooled.examples or is_added):
         raise SourceError(
             "the source has no records; nothing was published.\n"
             "If it is a generator, check that nothing has used it up."
         )
+    if is_added:
+        published = read_manifest(job.output).dataset_schema.features
+        spooled.tally.features = _as_published(spooled.tally.features, published)
     spooled.write_index(job.sources[0])
+
+
+def _as_published(found: dict[str, Any], published: dict[str, Feature]) -> dict[str, Any]:
+    """Python has no int16 and no label, so the published types hold. Each value must fit them."""
+    features = dict(found)
+    for name in found.keys() & published.keys():
+        new, old = found[name], published[name]
+        if isinstance(new, Struct) and isinstance(old, Struct):
+            features[name] = new.but(fields=_as_published(new.fields, old.fields))
+        elif isinstance(new, Tensor) and old.source is None:
+            spec = old.to_spec()
+            # These may grow, as they do between files.
+            free = {"nullable", *["names"] * ("ids" not in spec)}
+            free |= {"shape"} if old.type in ("tensor", "label") else set()
+            with contextlib.suppress(ValueError):
+                features[name] = declare(new, {key: spec[key] for key in spec.keys() - free})
+    return features
 
 
 def _is_used(job: Job, column: str) -> bool:

@@ -1,5 +1,6 @@
 """Proving a published data set again, from the digests that were taken from its source."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,9 +46,11 @@ def verify(
     records = sum(split.records for split in splits)
 
     def build(pipeline: Any, lanes: int) -> None:
-        from shardwright.transforms import VerifyDataset
+        from shardwright.transforms.steps import Once
+        from shardwright.transforms.verify_dataset import list_pages, verify_pages
 
-        pipeline | VerifyDataset(folder, lanes, run_id)
+        pages = pipeline | "List pages" >> Once(functools.partial(list_pages, folder), lanes)
+        verify_pages(pages, folder, run_id)
 
     with progress.watching(run_id, watcher):
         watcher.begin("Verifying", records)

@@ -1,20 +1,58 @@
-"""Spooling each bundle of a PCollection, and gathering those that the runner kept."""
+"""What the public transforms share: taking a PCollection a bundle or a list at a time."""
 
 import dataclasses
 import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
+from shardwright.transforms.steps import Once
+
 _Element = tuple[int, tuple[str, bytes]]
+_LIST_RECORDS = 1024
+_RECORD_BYTES = 8 << 10
+"""A larger record counts as several."""
 
 
-class Bundle(Protocol):
-    def add(self, element: Any) -> None: ...
+def count(name: str, amount: int = 1) -> None:
+    Metrics.counter("shardwright", name).inc(amount)
+
+
+def in_lists(elements: beam.PCollection) -> beam.PCollection:
+    """Lists that are long enough to check fast, and small enough to hold. Windows stay apart."""
+    batch = beam.BatchElements(_LIST_RECORDS, _LIST_RECORDS, element_size_fn=_weight)
+    return elements | "Batch" >> batch
+
+
+def _weight(element: Any) -> int:
+    if hasattr(element, "num_rows"):
+        return _LIST_RECORDS
+    values = element.values() if isinstance(element, dict) else element
+    sizes = map(_bytes_in, values if isinstance(values, Iterable) else ())
+    return 1 + sum(sizes) // _RECORD_BYTES
+
+
+def _bytes_in(value: Any) -> int:
+    return len(value) if isinstance(value, bytes | str | list) else getattr(value, "nbytes", 0)
+
+
+def once_after(
+    start: beam.pvalue.PBegin | beam.PCollection, function: Callable[[], Iterable[Any]]
+) -> beam.PCollection:
+    """Runs `function` once: at the start of a pipeline, or when a PCollection has ended."""
+    if isinstance(start, beam.pvalue.PBegin):
+        return start | "List" >> Once(function)
+    return start | "List" >> GatherBundles(Bundle, lambda bundles: function())
+
+
+class Bundle:
+    def add(self, element: Any) -> None:
+        """By itself, a bundle keeps nothing."""
 
     def finish(self) -> Any:
         """Says where the elements went."""

@@ -17,30 +17,43 @@ from shardwright.dataset.proving import Claim, Verification
 from shardwright.errors import Failure, VerificationError
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
-from shardwright.transforms.steps import Once
+from shardwright.transforms.bundles import count, once_after
 
 
 class VerifyDataset(beam.PTransform):
-    """Has TensorFlow read every shard, and gives one `Verification`, or fails the pipeline."""
+    """Has TensorFlow read every shard, and gives one `Verification`, or fails the pipeline.
 
-    def __init__(self, path: str | os.PathLike[str], lanes: int = 1, job_id: str = "") -> None:
+    Applied to a PCollection, such as the result of `WriteDataset`, it waits for that to end.
+    Counts `records_verified`, `shards_verified` and `shards_failed`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
-        self._folder, self._lanes, self._job_id = storage.absolute(path), lanes, job_id
+        self._folder = storage.absolute(path)
 
-    def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
-        return (
-            pipeline
-            | "List pages" >> Once(functools.partial(_pages, self._folder), self._lanes)
-            | "Spread pages" >> beam.GroupByKey()
-            | "List shards" >> beam.FlatMap(_claims)
-            | "Spread shards" >> beam.GroupByKey()
-            | "Prove" >> beam.FlatMap(_problems, self._job_id)
-            | "Gather" >> beam.GroupByKey()
-            | "Judge" >> beam.Map(_judge, self._folder)
-        )
+    def expand(self, start: Any) -> beam.PCollection:
+        pages = once_after(start, functools.partial(_consistent_pages, self._folder))
+        return verify_pages(pages, self._folder)
 
 
-def _pages(folder: str) -> Iterator[tuple[bytes, Any]]:
+def verify_pages(pages: beam.PCollection, folder: str, job_id: str = "") -> beam.PCollection:
+    return (
+        pages
+        | "Spread pages" >> beam.GroupByKey()
+        | "List shards" >> beam.FlatMap(_claims)
+        | "Spread shards" >> beam.GroupByKey()
+        | "Prove" >> beam.FlatMap(_problems, job_id)
+        | "Gather" >> beam.GroupByKey()
+        | "Judge" >> beam.Map(_judge, folder)
+    )
+
+
+def _consistent_pages(folder: str) -> Iterator[tuple[bytes, Any]]:
+    consistency.refuse(folder, list(consistency.unlisted(folder, read_manifest(folder))))
+    return list_pages(folder)
+
+
+def list_pages(folder: str) -> Iterator[tuple[bytes, Any]]:
     manifest = read_manifest(folder)
     lists = consistency.shard_lists(folder, manifest, manifest.spans)
     for span, listed in zip(manifest.spans, lists, strict=True):
@@ -82,6 +95,8 @@ def _claims(page: tuple[bytes, Iterable[list[Claim]]]) -> Iterator[tuple[bytes, 
 def _problems(shard: tuple[bytes, Iterable[Claim]], job_id: str) -> Iterator[tuple[int, Any]]:
     claim = next(iter(shard[1]))
     problem = proving.check(claim, watcher_of(job_id).advance)
+    count("shards_failed" if problem else "shards_verified")
+    count("records_verified", 0 if problem else claim.shard.records)
     yield 0, problem and f"{'/'.join(claim.path.split('/')[-2:])} {problem}"
 
 

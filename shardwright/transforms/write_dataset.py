@@ -1,5 +1,6 @@
 """A conversion as the end of the user's own Beam pipeline."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -12,20 +13,25 @@ from shardwright.conversion import attempts, spooling, staging, status
 from shardwright.conversion.attempts import Work
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import Options
-from shardwright.errors import Failure, ShardwrightError, UsageError
+from shardwright.errors import Failure, ShardwrightError, UsageError, is_passing, output_error
 from shardwright.schemas.declared import Declared
-from shardwright.sources.python import tables
+from shardwright.sources.python import marks, tables
+from shardwright.sources.python.examples import ExampleFiles, is_example
 from shardwright.sources.python.spool import Spool
 from shardwright.sources.python.spooler import misfit_error
 from shardwright.sources.python.widening import MisfitError
-from shardwright.transforms.bundles import GatherBundles
+from shardwright.transforms.bundles import Bundle, GatherBundles
 from shardwright.transforms.conversion import convert_files
 
 
 class WriteDataset(beam.PTransform):
-    """Writes dicts, Beam rows or Arrow batches as a verified data set, and gives its `Result`.
+    """Writes a bounded PCollection as a verified data set, and gives its `Result`.
 
-    The options are those of `convert`. If the data cannot be published, the pipeline fails.
+    It takes dicts, Beam rows, Arrow batches, or `tf.train.Example`s, serialized or not. If the data
+    cannot be published, the pipeline fails. Counts `records_written` and `records_rejected`.
+
+    Args:
+      options: those of `convert`. With `incremental=True`, the elements become a new span.
     """
 
     def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
@@ -33,13 +39,18 @@ class WriteDataset(beam.PTransform):
         if ours := {"runner", "workers", "beam_options"} & options.keys():
             raise UsageError(f"`{min(ours)}` is for your pipeline to choose, not WriteDataset.")
         read = Options.read(options)
+        if read.on_missing:
+            raise UsageError("`on_missing` is about source files, and a PCollection has none.")
         self._output, self._declared = storage.absolute(output), Declared.read(read.schema_)
         self._options = read.model_copy(update={"schema_": None})
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
             raise UsageError("WriteDataset needs a bounded PCollection; this one has no end.")
-        job = Job((), self._output, self._options, self._declared, awaited=False)
+        declared = self._declared
+        if checked := getattr(elements, "checked_by", None):
+            declared = marks.declared_after(declared, checked)
+        job = Job((), self._output, self._options, declared, awaited=False)
         job = spooling.reading_spool(job)
         if not storage.is_remote(job.output):
             # An output that is taken is refused now, not after the whole pipeline has run.
@@ -48,20 +59,25 @@ class WriteDataset(beam.PTransform):
         return convert_files(elements | "Spool" >> spool, job)
 
 
-class _Bundle:
-    """Bad data travels on as an ending, since raising would only make the runner try again."""
+class _Bundle(Bundle):
+    """Only a passing fault is raised, since the runner would try anything else again in vain."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._spooler = job, spooling.spooler_for(job, whole=False)
+        self._examples = ExampleFiles(job.scratch, self._spooler.spool.examples)
         self._ended: Failure | None = None
 
     def add(self, element: Any) -> None:
-        if self._job.options.batched or (type(element) is not dict and tables.is_table(element)):
+        is_dict = type(element) is dict
+        if not is_dict and is_example(element):
+            self._attempt(self._examples.add, element)
+        elif self._job.options.batched or (not is_dict and tables.is_table(element)):
             self._attempt(self._spooler.add_batch, element)
         else:
             self._attempt(self._spooler.add_records, (element,))
 
     def finish(self) -> Spool | Failure:
+        self._attempt(self._examples.flush)
         self._attempt(self._spooler.finish)
         return self._ended or self._spooler.spool
 
@@ -69,9 +85,15 @@ class _Bundle:
         if self._ended is None:
             try:
                 step(*arguments)
-            except ShardwrightError as error:
-                self._spooler.__exit__(type(error), error, None)
-                self._ended = Failure.of(error)
+            except Exception as error:
+                with contextlib.suppress(OSError):
+                    self._spooler.__exit__(type(error), error, None)
+                told = (
+                    output_error(error, self._job.output) if isinstance(error, OSError) else error
+                )
+                if is_passing(error):
+                    raise Failure.of(told).for_runner() from error
+                self._ended = Failure.of(told)
 
 
 def _begin(job: Job, bundles: list[Spool | Failure]) -> list[Work]:

@@ -121,5 +121,5 @@ def test_bad_data_fails_the_pipeline_and_leaves_nothing(rows, message, runner, o
 def test_options_that_cannot_apply_are_refused(out):
     with pytest.raises(sw.UsageError, match="runner"):
         sw.WriteDataset(out, runner="dask")
-    with pytest.raises(sw.UsageError, match="incremental"):
-        write([{"x": 1}], out, incremental=True)
+    with pytest.raises(sw.UsageError, match="on_missing"):
+        write([{"x": 1}], out, incremental=True, on_missing="drop")

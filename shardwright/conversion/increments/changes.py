@@ -49,7 +49,9 @@ def select(
     """What stays of the base, the units to convert, and notes on what is gone."""
     manifest = base.manifest
     assert manifest is not None
-    published, listed = read_sources(job.output, manifest.spans), list(units)
+    # Data from Python is always new, and says nothing of the files that earlier spans came from.
+    published = [] if source.name == "python" else read_sources(job.output, manifest.spans)
+    listed = list(units)
     gone = _gone(published, listed)
     loss = f"--overwrite would delete {_records_and_files(gone)}." if gone else ""
     with telling_loss(loss):

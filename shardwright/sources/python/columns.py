@@ -30,8 +30,18 @@ Column = Any
 _WIDEST_DIGITS = 76
 
 
+def named_arrow(name: str, column: Column) -> pa.Array:
+    """Raises MisfitError, with the name, if the values have no exact form together."""
+    try:
+        return to_arrow(column)
+    except MisfitError as error:
+        error.name = name
+        raise
+    except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+        raise MisfitError(str(error), name=name) from None
+
+
 def to_arrow(column: Column) -> pa.Array:
-    """Raises ValueError if the values have no exact form together."""
     if isinstance(column, list):
         return from_values(column)
     if isinstance(column, pa.ChunkedArray):
@@ -55,6 +65,13 @@ def by_key(dicts: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
     keys = dict.fromkeys(itertools.chain.from_iterable(dicts))
     refuse_many_fields(len(keys))
     return {key: list(map(dict.get, dicts, itertools.repeat(key))) for key in keys}
+
+
+def by_name(dicts: Sequence[dict[Any, Any]]) -> dict[str, list[Any]]:
+    columns = by_key(dicts)
+    if len(named := {str(key): one for key, one in columns.items()}) < len(columns):
+        raise MisfitError("has two keys that are written alike, such as 1 and '1'")
+    return named
 
 
 def _from_objects(flat: arrays.Array) -> pa.Array:
@@ -149,10 +166,7 @@ def _lists(values: Sequence[Any]) -> pa.Array:
 
 
 def _dicts(values: Sequence[dict[Any, Any]]) -> pa.Array:
-    columns = by_key(values)
-    fields = {str(key): from_values(column) for key, column in columns.items()}
-    if len(fields) < len(columns):
-        raise MisfitError("has two keys that are written alike, such as 1 and '1'")
+    fields = {name: from_values(column) for name, column in by_name(values).items()}
     return arrays.structs(fields) if fields else pa.nulls(len(values))
 
 

@@ -1,8 +1,9 @@
 """Copying records as they are yielded, since generators reuse their buffers."""
 
 import dataclasses
+import datetime
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -122,13 +123,29 @@ def _in_common_types(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, tuple | list | range):
+    if isinstance(value, tuple | range | MutableSequence):
         return tuple(value) if isinstance(value, tuple) else list(value)
     if type(value).__module__.startswith(("pandas", "pyarrow")):
         return _from_table_part(value)
+    if type(value).__module__ == "apache_beam.utils.timestamp":
+        return _from_beam_time(value)
     if (inner := unwrapped(value)) is not value:
         return inner
     return np.asarray(value) if hasattr(value, "__array__") else value
+
+
+def _from_beam_time(value: Any) -> Any:
+    """Through Arrow, since Python's own times stop at microseconds."""
+    try:
+        if hasattr(value, "to_arrow"):
+            return value.to_arrow().as_py()
+        if not hasattr(value, "to_utc_datetime"):
+            return datetime.timedelta(microseconds=value.micros)
+        micros, nanos = divmod(value.nanos, 1000)
+        count, unit = (value.nanos, "ns") if nanos else (micros, "us")
+        return pa.scalar(count, pa.timestamp(unit, "UTC")).as_py()
+    except (OverflowError, ValueError):
+        return value
 
 
 def _from_table_part(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Reading a spool back."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
@@ -12,6 +11,7 @@ from shardwright.sources.arrow import as_batches, rows_between
 from shardwright.sources.base import Batch, Description, Listed, Piece, Source, Unit, reading
 from shardwright.sources.python import spool
 from shardwright.sources.python.columns import to_arrow
+from shardwright.sources.registry import source_named
 
 STREAM_NAME = "source"
 """With a record's number in the whole stream, it seeds the splits and the shuffle."""
@@ -30,12 +30,16 @@ class Spooled(Source):
                 spooled = spool.read_index(index.file.path)
             first_row = 0
             for number, one in enumerate(spooled.files):
-                note = json.dumps([index.file.path, number, first_row])
+                note = [index.file.path, number, first_row]
                 yield Unit(STREAM_NAME, (one.file or index.file,), note)
                 first_row += sum(segment.rows for segment in one.segments)
+            for number, file in enumerate(spooled.examples):
+                yield Unit(f"examples-{number}", (file,), {})
 
     def describe(self, unit: Unit) -> Description:
-        path, number, _ = json.loads(unit.note)
+        if unit.name != STREAM_NAME:
+            return self._examples().describe(unit)
+        path, number, _ = unit.note
         index = spool.read_index(path)
         cuts = [(segment.rows, segment.nbytes) for segment in index.files[number].segments]
         return Description(
@@ -45,14 +49,18 @@ class Spooled(Source):
             cuts,
             frozenset(index.tally.unsure),
             pa.schema(index.types),
+            **index.form,
         )
 
     def paths_start(self, unit: Unit) -> str:
-        return spool.read_index(json.loads(unit.note)[0]).folder
+        return spool.read_index(unit.note[0]).folder if unit.name == STREAM_NAME else "."
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
+        if pieces and pieces[0].unit.name != STREAM_NAME:
+            yield from self._examples().read(pieces, columns)
+            return
         for unit, start, stop in pieces:
-            path, number, first_row = json.loads(unit.note)
+            path, number, first_row = unit.note
             spooled, position = spool.read_index(path).files[number], 0
             for segment in spooled.segments:
                 if position + segment.rows > start:
@@ -65,6 +73,9 @@ class Spooled(Source):
             )
             rows = rows_between(batches, position, start, stop)
             yield from as_batches(rows, columns, STREAM_NAME, first_row + start)
+
+    def _examples(self) -> Source:
+        return source_named("tfrecord")(self.declared, self.columns, features=self.features)
 
 
 def _from_file(path: str, offset: int) -> Iterator[pa.RecordBatch]:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -51,6 +52,10 @@ class Spool:
     """Every name that the records have, including those that the job leaves out."""
     types: dict[str, pa.DataType | None] = field(default_factory=dict)
     """Of the columns that came as Arrow. None where the type changed."""
+    form: dict[str, Any] = field(default_factory=dict)
+    """The kind of record and the structure, where marked batches tell them."""
+    examples: list[File] = field(default_factory=list)
+    """TFRecord files, of the elements that were Examples already."""
     folder: str = field(default_factory=lambda: storage.absolute("."))
     """Where relative paths start: the caller's working folder, which a worker need not share."""
 
@@ -63,7 +68,9 @@ class Spool:
     def extend(self, other: "Spool", declared: Declared) -> None:
         self.tally.add(other.tally, declared)
         self.files += other.files
+        self.examples += other.examples
         self.columns |= other.columns
+        self.form |= other.form
         for name, arrow in other.types.items():
             self.note_type(name, arrow)
 
@@ -73,6 +80,8 @@ class Spool:
         index = {
             "files": [dataclasses.astuple(one) for one in self.files],
             "features": {n: f if isinstance(f, str) else f.to_spec() for n, f in features.items()},
+            "form": self.form,
+            "examples": self.examples,
             "folder": self.folder,
             "unsure": sorted(self.tally.unsure),
             "types": base64.b64encode(types.serialize()).decode(),
@@ -94,7 +103,10 @@ def read_index(path: str) -> Spool:
     types = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(index["types"])))
     tally = Tally(features, set(index["unsure"]))
     by_name = {one.name: one.type for one in types}
-    return Spool(files, tally, dict.fromkeys(features), by_name, index["folder"])
+    examples = [File(*one) for one in index["examples"]]
+    return Spool(
+        files, tally, dict.fromkeys(features), by_name, index["form"], examples, index["folder"]
+    )
 
 
 def as_batch(columns: dict[str, pa.Array], rows: int) -> pa.RecordBatch:

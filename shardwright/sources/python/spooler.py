@@ -12,11 +12,12 @@ from shardwright import storage
 from shardwright.errors import SchemaError, some
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
+from shardwright.schemas.features import Feature
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
-from shardwright.sources.python import forms, tables
-from shardwright.sources.python.columns import Column, to_arrow
+from shardwright.sources.python import forms, marks, tables
+from shardwright.sources.python.columns import Column, named_arrow
 from shardwright.sources.python.nesting import Nesting
 from shardwright.sources.python.snapshots import Snapshots
 from shardwright.sources.python.spool import Held, Segment, Spool, SpoolFile, as_batch
@@ -70,7 +71,7 @@ class Spooler:
             return
         self._flush_records()
         with self._naming_record():
-            nest = tables.as_nest(batch)
+            nest, known = tables.as_nest(batch), self._marked_features(batch)
             self.nesting = self.nesting or Nesting(nest, self._declared, True, self._whole)
             columns = self._wanted(self.nesting.split_batch(nest))
             columns = {
@@ -89,7 +90,7 @@ class Spooler:
 
         step = min(_MOST_ROWS, BATCH_BYTES // max(1, sum(sizes.values())) + 1)
         for start in range(0, rows, step):
-            self._add(sliced, start, min(rows, start + step))
+            self._add(sliced, start, min(rows, start + step), known)
 
     def finish(self) -> Spool:
         self._flush_records()
@@ -110,23 +111,24 @@ class Spooler:
             with self._naming_record():
                 self.nesting = Nesting(forms.typical(records), self._declared, False, self._whole)
         split = self.nesting.split_records
-        self._add(lambda start, stop: self._wanted(split(records[start:stop])), 0, len(records))
+        self._add(lambda start, stop: self._wanted(split(records[start:stop])), 0, len(records), {})
 
-    def _add(self, sliced: _Slicer, start: int, stop: int) -> None:
+    def _add(self, sliced: _Slicer, start: int, stop: int, known: dict[str, Feature]) -> None:
         """Halves what does not fit together, until it does or one record is to blame."""
         with self._naming_record():
             try:
                 columns = sliced(start, stop)
-                converted = {name: self._converted(name, one) for name, one in columns.items()}
+                converted = {name: named_arrow(name, one) for name, one in columns.items()}
                 batch = as_batch(converted, stop - start)
                 features = _features(tuple(batch.schema))
+                features = features | {name: known[name] for name in known if name in features}
                 found = Tally(features, columns_with_nulls(batch), len(batch))
                 self.spool.tally.add(found, self._declared)
             except MisfitError:
                 if stop - start == 1:
                     raise
-                self._add(sliced, start, (start + stop) // 2)
-                self._add(sliced, (start + stop) // 2, stop)
+                self._add(sliced, start, (start + stop) // 2, known)
+                self._add(sliced, (start + stop) // 2, stop, known)
                 return
         for name, column in columns.items():
             if isinstance(column, pa.Array | pa.ChunkedArray):
@@ -137,14 +139,19 @@ class Spooler:
         unchanged = (n for n in storable if not tables.holds_objects(columns[n]))
         self._store(batch, storable | {n: columns[n] for n in unchanged})
 
-    def _converted(self, name: str, column: Column) -> pa.Array:
-        try:
-            return to_arrow(column)
-        except MisfitError as error:
-            error.name = name
-            raise
-        except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
-            raise MisfitError(str(error), name=name) from None
+    def _marked_features(self, batch: Any) -> dict[str, Feature]:
+        if not isinstance(batch, pa.Table | pa.RecordBatch):
+            return {}
+        self.spool.form |= marks.mark_of(batch.schema)
+        found = {one.name: mark for one in batch.schema if (mark := marks.mark_of(one))}
+        for name, mark in found.items():
+            if marks.would_repeat(self._declared.features.get(name, {}), mark):
+                raise MisfitError(
+                    "has been checked already, and the schema would change it a second time",
+                    "Leave it out of this schema: the batch says what it is.",
+                    name,
+                )
+        return {name: marks.feature_of(mark) for name, mark in found.items()}
 
     def _awaits_nulls(self, column: str) -> bool:
         """Whether the schema gives it a default, or a type in which NaN cannot be a value."""
