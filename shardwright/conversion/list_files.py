@@ -8,10 +8,13 @@ import dataclasses
 import functools
 import itertools
 import json
+import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from shardwright import storage
 from shardwright.conversion import staging, status
 from shardwright.conversion.increments import changes, source_lists
 from shardwright.conversion.job import Job, unstash
@@ -24,6 +27,7 @@ from shardwright.sources.base import Unit
 from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.layout import Layout, Published
 from shardwright.sources.listing import Listing, reach_of
+from shardwright.storage.threads import map_ahead
 
 UNITS_A_PAGE = 1 << 20
 FILES_A_GROUP = 1 << 19
@@ -137,8 +141,9 @@ def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search
     is_plain = len(roles) == len(set(roles)) and not (len(roles) > 1 and listing.reach.overlaps)
     if adds or not is_plain or not isinstance(job.source(format), FolderSource):
         return search, []
+    size = _group_size(listing)
     befores = itertools.accumulate((chunk.files for chunk in listing.chunks[:-1]), initial=0)
-    sizes = Counter(before // FILES_A_GROUP for before in befores).values()
+    sizes = Counter(before // size for before in befores).values()
     ends = itertools.accumulate(sizes, initial=0)
     return search, _paged(itertools.starmap(slice, itertools.pairwise(ends)))
 
@@ -203,19 +208,21 @@ def select(
 def _blocks(
     job: Job, search: Search, group: int, units: Iterator[Unit], by_hash: bool
 ) -> Iterator[_Block]:
-    ranges = 1 + search.listing.files // FILES_A_GROUP
+    size = _group_size(search.listing)
+    ranges = 1 + search.listing.files // size
     buckets, seed = defaultdict[tuple[int, int], list[Any]](list), job.options.seed
     for run in itertools.count():
-        for unit in itertools.islice(units, FILES_A_GROUP):
+        for unit in itertools.islice(units, size):
             key = hash_text(unit.name, seed, "shuffle") if by_hash else 0
             weight = 1 + sum([file.size for file in unit.files]) // _UNIT_BYTES
             bucket = (key * ranges >> 64, 0) if by_hash else (group, run)
             buckets[bucket].append((key, json.dumps(unit), weight))
         if not buckets:
             return
-        while buckets:
-            bucket, rows = buckets.popitem()
-            yield _Block(bucket, search.park(job, rows), len(rows), sum(row[2] for row in rows))
+        parked = _each(job, functools.partial(search.park, job), buckets.values())
+        for (bucket, rows), place in zip(buckets.items(), parked, strict=True):
+            yield _Block(bucket, place, len(rows), sum(row[2] for row in rows))
+        buckets.clear()
 
 
 def number_units(
@@ -242,18 +249,32 @@ def number_units(
 def order(
     job: Job, selection: Selection, bucket: tuple[list[Parked], int, int | None]
 ) -> Iterator[tuple[int, int, str]]:
-    """Chunks are small at first, so that a few files are still described in parallel."""
-    blocks, weight, limit = bucket
-    rows = sorted((row for block in blocks for row in block()), key=lambda row: row[0])[:limit]
+    blocks, before, limit = bucket
+    rows = itertools.chain.from_iterable(_each(job, operator.call, blocks))
+    chunks = _chunks(sorted(rows, key=operator.itemgetter(0))[:limit], before)
+    # JSON is the same for every attempt, which a pickle of the units would not be.
+    return _each(job, lambda one: (one[0] // UNITS_A_PAGE, one[0], job.stash(one[1])), chunks)
+
+
+def _chunks(rows: list[tuple[int, str, int]], weight: int) -> Iterator[tuple[int, str]]:
+    """Each after the weight before it. Small at first, so that a few files are still spread."""
     chunk, start = list[str](), weight
     for number, (_, text, own) in enumerate(rows, 1):
         chunk.append(text)
         weight += own
         is_full = weight - start >= min(max(4, start // 2), _UNITS_A_CHUNK)
         if is_full or weight // UNITS_A_PAGE > start // UNITS_A_PAGE or number == len(rows):
-            # JSON is the same for every attempt, which a pickle of the units would not be.
-            yield start // UNITS_A_PAGE, start, job.stash(f"[{', '.join(chunk)}]")
+            yield start, f"[{', '.join(chunk)}]"
             chunk, start = [], weight
+
+
+def _group_size(listing: Listing) -> int:
+    """Each group has a block for each range, so memory is traded against the number of blocks."""
+    return min(FILES_A_GROUP, max(1 << 15, 50 * math.isqrt(listing.files)))
+
+
+def _each(job: Job, request: Callable[[Any], Any], values: Iterable[Any]) -> Iterator[Any]:
+    return map_ahead(request, values, 16) if storage.is_remote(job.output) else map(request, values)
 
 
 def _layout(job: Job, search: Search) -> Layout:
