@@ -38,7 +38,7 @@ _MERGED_AT_ONCE = 32
 _HELD_VALUES = 3
 
 Parked = Callable[[], Any]
-Placed = list[tuple[int, int, Any]]
+_Works = list[tuple[int, int, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,7 @@ class _Block(NamedTuple):
     weight: int
 
 
-def list_files(job: Job) -> tuple[Selection, Placed]:
+def list_files(job: Job) -> tuple[Selection, _Works]:
     """All the steps in turn. Gives the stashed chunks of units, each after its page and index."""
     search = dataclasses.replace(_search(job), parked=itertools.count())
     search, groups = choose_format(job, search, [walk(job, search, WHOLE)])
@@ -106,7 +106,7 @@ def list_files(job: Job) -> tuple[Selection, Placed]:
     return selection, [chunk for one in buckets for chunk in order(job, selection, one[2])]
 
 
-def divide_walk(job: Job) -> tuple[Search, Placed]:
+def divide_walk(job: Job) -> tuple[Search, _Works]:
     search = _search(job)
     return search, _paged(search.listing.reach.branches())
 
@@ -126,7 +126,7 @@ def merge(job: Job, search: Search, page: int, parts: list[Parked]) -> Parked:
     return search.park(job, _merged(parts))
 
 
-def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, Placed]:
+def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, _Works]:
     """With the groups of files to count, if a census can tell their layout."""
     listing: Listing = _merged(parts).settled(functools.partial(search.park, job))
     if not search.parked:
@@ -158,7 +158,7 @@ def count(job: Job, search: Search, chunks: slice) -> Parked:
     return search.park(job, counted, is_summary=True)
 
 
-def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, Placed]:
+def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, _Works]:
     """With the groups of files to select from. Without a census, all are one group."""
     if not (counted := _merged(parts)):
         return search, [(0, 0, None)]
@@ -227,7 +227,7 @@ def _blocks(
 
 def number_units(
     job: Job, search: Search, selected: list[tuple[Selection | None, list[_Block]]]
-) -> tuple[Selection, Placed]:
+) -> tuple[Selection, _Works]:
     """Each bucket, with the weight of the units before it, and how many of its own count."""
     selection, buckets = selected[0][0], defaultdict(list)
     assert selection
@@ -235,7 +235,7 @@ def number_units(
         for block in blocks:
             buckets[block.bucket].append(block)
     limit = job.options.limit if job.source(search.format).one_row_a_unit else None
-    placed: Placed = []
+    placed: _Works = []
     units = weight = 0
     for number, (_, blocks) in enumerate(sorted(buckets.items())):
         if not limit or units < limit:
@@ -288,7 +288,7 @@ def _layout(job: Job, search: Search) -> Layout:
     return Layout(source, job.with_all_sources().sources, options.incremental, published, by_option)
 
 
-def _paged(values: Iterable[Any]) -> Placed:
+def _paged(values: Iterable[Any]) -> _Works:
     return [(number // _MERGED_AT_ONCE, number, value) for number, value in enumerate(values)]
 
 

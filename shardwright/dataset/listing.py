@@ -36,7 +36,7 @@ _MOST_BRANCHES = 1024
 _MOST_LEVELS = 6
 _PEEKED_FILES = 500
 
-Found = tuple[int, File, int, bool]
+Walked = tuple[int, File, int, bool]
 """The number of the path that reached a file, the file, a number that its other names share, and
 whether it may have such names."""
 Key = tuple[Any, ...]
@@ -141,7 +141,7 @@ class Reach:
             if parts and number not in reached:
                 raise _nothing_at(self.paths[number], True)
 
-    def doubles(self, found: Sequence[Found], left_out: LeftOut) -> set[Found]:
+    def doubles(self, found: Sequence[Walked], left_out: LeftOut) -> set[Walked]:
         """Of the names that give the same records, the file's own stays, or else the first."""
         linked = {inode for _, _, inode, is_linked in found if is_linked and inode}
         names = Counter(inode for _, _, inode, _ in found if inode in linked)
@@ -168,7 +168,7 @@ class Walk:
         self.reached: set[int] = set()
         """The numbers of the paths that led to anything."""
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[Walked]:
         reach, seen = self._reach, set()
         for number, path in enumerate(reach.paths):
             if not self._start[:1] <= (number,) < self._stop:
@@ -185,7 +185,7 @@ class Walk:
             if self.left_out.counts.total() > before:
                 self.reached.add(number)
 
-    def _from(self, number: int, path: str) -> Iterable[Found]:
+    def _from(self, number: int, path: str) -> Iterable[Walked]:
         reach, file = self._reach, self._named.get(path)
         (root, parts), several = reach.starts[number], len(reach.paths) > 1
         rules = self._rules_above(root, bool(file))
@@ -223,7 +223,7 @@ class Walk:
         reasons = (_why_not(name, rules, name.startswith(".")) for name in names)
         return next(filter(None, reasons), None)
 
-    def _walk(self, place: _Place) -> Iterator[Found]:
+    def _walk(self, place: _Place) -> Iterator[Walked]:
         folder, real, number = place.folder, _real(place.folder), place.key[0]
         if place.is_linked and any(
             (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.codecs.signatures import SUFFIXES as IMAGE_SUFFIXES
-from shardwright.dataset.listing import Found, LeftOut, Reach, Walk
+from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.storage import File
@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
     """The paths' numbers, the inodes, which are linked, and then the fields of `File`."""
     files: int
 
-    def found(self) -> Iterator[Found]:
+    def found(self) -> Iterator[Walked]:
         numbers, inodes, linked, *fields = self.columns()
         return zip(numbers, map(File, *fields), inodes, linked, strict=True)
 
@@ -72,7 +72,7 @@ class Listing:
         listing._add(walk, park)
         return listing
 
-    def _add(self, found: Iterable[Found], park: Park) -> None:
+    def _add(self, found: Iterable[Walked], park: Park) -> None:
         remaining, start = iter(found), len(self.reach.shared)
         while run := list(itertools.islice(remaining, FILES_A_CHUNK)):
             numbers, files, inodes, linked = zip(*run, strict=True)
@@ -111,7 +111,7 @@ class Listing:
         listing._add(itertools.filterfalse(doubles.__contains__, found), park)
         return listing
 
-    def _alike(self) -> list[Found]:
+    def _alike(self) -> list[Walked]:
         """The files that may share an inode, found with 8 bytes for each of the others."""
         hashes = (map(hash, chunk.columns()[1]) for chunk in self.chunks)
         keys = np.fromiter(itertools.chain.from_iterable(hashes), np.int64, self.files)
