@@ -59,7 +59,11 @@ def spoil(monkeypatch):
 
         def faulty(picture, image):
             prepared = prepare(picture, image)
-            return dataclasses.replace(prepared, value=replacement) if picture.data == original else prepared
+            return (
+                dataclasses.replace(prepared, value=replacement)
+                if picture.data == original
+                else prepared
+            )
 
         monkeypatch.setattr(preparing, "prepare", faulty)
 
