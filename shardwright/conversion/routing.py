@@ -13,7 +13,7 @@ from shardwright.records.splitting import NO_SPLIT
 from shardwright.schemas import arrays, casting
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Label, Tensor
+from shardwright.schemas.features import Tensor
 from shardwright.sources.base import Batch
 
 
@@ -68,9 +68,7 @@ class Router:
         return np.zeros(len(checked), np.int8)
 
     def _split_names(self) -> tuple[str, ...]:
-        named = self._plan.helpers[SPLIT]
-        assert isinstance(named, Label)
-        return named.names or ()
+        return self._plan.helpers[SPLIT].class_names or ()
 
     def _problem(self, checked: pa.RecordBatch, row: int) -> Problem:
         name = self._by[0] if self._by else SPLIT

@@ -5,7 +5,6 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from shardwright.codecs.image.feature import Image
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
@@ -13,7 +12,7 @@ from shardwright.conversion.totals import Totals
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import count, some
 from shardwright.schemas.dtypes import DType
-from shardwright.schemas.features import Label
+from shardwright.schemas.features import NULL
 from shardwright.schemas.features.base import show_shape
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.sources.batches import column_of
@@ -100,7 +99,7 @@ def _decimal_form(dtype: DType) -> str:
 def _load_line(job: Job, manifest: Manifest) -> str:
     split = "train" if "train" in manifest.splits else manifest.splits[0]
     schema = manifest.dataset_schema
-    kinds = [type(schema.features.get(name)) for name in ("image", "label")]
-    for_keras = kinds == [Image, Label] and schema.structure is None
+    kinds = [schema.features.get(name, NULL).type for name in ("image", "label")]
+    for_keras = kinds == ["image", "label"] and schema.structure is None
     structure = ', structure=("image", "label")' if for_keras else ""
     return f"ds = shardwright.load({job.output!r}, split={split!r}{structure})"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf, Route, mask_name
 
 Guard = dict[str, Any]
@@ -47,7 +46,7 @@ def guards_for(all_leaves: list[Leaf], used: set[str]) -> list[Guard]:
 
 def _shows_null(leaf: Leaf, route: Route) -> bool:
     """Whether a null at this point loads as the default, as NaN, or as the label -1."""
-    is_marked = isinstance(leaf.feature, Label) or leaf.dtype.loaded.startswith(
+    is_marked = leaf.feature.class_names is not None or leaf.dtype.loaded.startswith(
         ("float", "complex")
     )
     return (is_marked or leaf.default is not None) and None not in leaf.route[len(route) :]

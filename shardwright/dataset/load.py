@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardwright import process
-from shardwright.codecs.image.feature import read_size
 from shardwright.dataset import runtime
 from shardwright.dataset.datasets import Spans, open_split
 from shardwright.dataset.hidden_nulls import counted_hidden_null
-from shardwright.dataset.parser_layout import parser_layout
+from shardwright.dataset.parser_layout import decoding_features, parser_layout
 from shardwright.errors import UsageError, naming_true_cause
 from shardwright.schemas.schema import Structure
 
@@ -40,13 +39,13 @@ def load(
     """A split's records, with the source's dtypes, shapes and structure.
 
     Args:
-      batch_size: None yields single records. In a batch, lists and unequal pictures are ragged.
+      batch_size: None yields single records. In a batch, lists and unequal images are ragged.
       structure: feature names nested in tuples and dicts. Only those are parsed. Raises if
         that drops the mask of a null which would then pass for a value.
       shuffle: shuffles shards and records, anew for each epoch, the same way for the same `seed`.
       pad: makes ragged tensors dense, with this number, or False or "", after the shorter lists.
-      decode: False gives pictures as they are stored, which is most often a file's bytes.
-      image_size: stretches every picture to this height and width, so that batches are dense.
+      decode: False gives images as they are stored, which is most often a file's bytes.
+      image_size: stretches every image to this height and width, so that batches are dense.
       spans: the numbers or names of the spans to read; all of them by default.
       schema: for TFRecords that Shardwright did not write; overrides what is inferred.
       input_context: from `distribute_datasets_from_function`; yields only that worker's share.
@@ -54,13 +53,10 @@ def load(
     if batch_size is not None and batch_size < 1:
         raise UsageError(f"batch_size is at least 1, or None for single records, not {batch_size}.")
     shards = open_split(path, split, spans, schema)
-    try:
-        size = None if image_size is None else read_size(image_size)
-    except ValueError as error:
-        raise UsageError(f"image_size: {error}.") from None
-    layout = parser_layout(shards.schema, structure, decode, size)
-    if size and not layout["images"]:
-        raise UsageError("image_size is for decoded pictures, and none would be loaded.")
+    layout = parser_layout(shards.schema, structure)
+    decoded = decoding_features(shards.schema, layout) if decode else {}
+    if image_size is not None and not any("image_size" in f.load_options for f in decoded.values()):
+        raise UsageError("image_size is for decoded images, and none would be loaded.")
     if process.has_stranded_tensorflow:
         raise UsageError(
             "TensorFlow ran before this process was forked, and would hang in it.\n"
@@ -69,6 +65,7 @@ def load(
     tf = runtime.tensorflow()
     from shardwright.dataset import parser
 
+    decoders = {key: one.decoder(image_size=image_size) for key, one in decoded.items()}
     read = functools.partial(
         parser.read,
         shards.paths,
@@ -87,7 +84,9 @@ def load(
         share = workers, worker = input_context.num_input_pipelines, input_context.input_pipeline_id
         count = None if count is None else len(range(worker, count, workers))
     records = read(seed if shuffle else None, share)
-    dataset = parser.to_tensors(records, layout, shards.record_bytes, batch_size, drop_remainder)
+    dataset = parser.to_tensors(
+        records, layout, shards.record_bytes, batch_size, drop_remainder, decoders
+    )
     if pad is not None:
         # Wrapped, or a tuple would be spread over the arguments.
         padding = tf.autograph.experimental.do_not_convert(_padding_with(pad))

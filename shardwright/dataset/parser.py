@@ -137,6 +137,7 @@ def to_tensors(
     record_bytes: int,
     batch_size: int | None = None,
     drop_remainder: bool = False,
+    decoders: dict[str, Callable[[Any], Any]] | None = None,
 ) -> tf.data.Dataset:
     """Parses in batches, which is several times faster, even to yield single records."""
 
@@ -149,8 +150,8 @@ def to_tensors(
 
     @_as_written
     def finish(tensors: dict[str, Any]) -> Any:
-        images = {name: pictures(tensors[name], one) for name, one in layout["images"].items()}
-        return nest(layout["structure"], tensors | images)
+        decoded = {name: decode(tensors[name]) for name, decode in (decoders or {}).items()}
+        return nest(layout["structure"], tensors | decoded)
 
     # In place of `unbatch`, behind which tf.distribute does not look for the source.
     singly = _as_written(tf.data.Dataset.from_tensor_slices)
@@ -159,62 +160,10 @@ def to_tensors(
     parsed = batches.map(parse_batch, tf.data.AUTOTUNE)
     # A list's spec stays ragged after unbatching, until a function has returned it.
     specs = tf.nest.flatten(parsed.element_spec)
-    if batch_size or layout["images"] or any(type(s) is not tf.TensorSpec for s in specs):
+    if batch_size or decoders or any(type(s) is not tf.TensorSpec for s in specs):
         parsed = parsed if batch_size else parsed.flat_map(singly)
-        return parsed.map(finish, tf.data.AUTOTUNE if layout["images"] else None)
+        return parsed.map(finish, tf.data.AUTOTUNE if decoders else None)
     return parsed.flat_map(_as_written(lambda tensors: singly(finish(tensors))))
-
-
-def pictures(stored: Any, image: Leaf) -> Any:
-    """Pixels for stored pictures, in whatever lists they lie. Mixed sizes make lists ragged."""
-    own_axes = 2 + image["channel_axis"] if image["raw"] else 0
-    size = image["resize"] or image["size"]
-    if stored.shape.rank == own_axes:
-        return _picture(stored, image)
-    if image["raw"] and not image["resize"]:
-        return stored
-    if isinstance(stored, tf.RaggedTensor) and stored.shape.rank > own_axes + 1:
-        return stored.with_values(pictures(stored.values, image))
-    if stored.shape.rank > own_axes + 1:
-        length, inner = stored.shape[1], stored.shape[2:]
-        flat = pictures(tf.reshape(stored, [-1, *inner]), image)
-        if None in size:
-            return tf.RaggedTensor.from_uniform_row_length(flat, length, validate=False)
-        return tf.reshape(flat, [-1, length, *flat.shape[1:]])
-    shape = [*size, *[image["channels"]] * image["channel_axis"]]
-    if None not in size:
-        spec = tf.TensorSpec(shape, image["dtype"])
-        return tf.map_fn(lambda one: _picture(one, image), stored, fn_output_signature=spec)
-    return tf.map_fn(
-        lambda one: tf.RaggedTensor.from_tensor(_picture(one, image)),
-        stored,
-        fn_output_signature=tf.RaggedTensorSpec([None, None, *shape[2:]], image["dtype"], 1),
-    )
-
-
-def decode(file: tf.Tensor, image: Leaf) -> tf.Tensor:
-    """A null picture is stored as no bytes, and is black."""
-    channels, dtype = image["channels"], tf.as_dtype(image["dtype"])
-    return tf.cond(
-        tf.strings.length(file) > 0,
-        lambda: tf.io.decode_image(file, channels, dtype, expand_animations=False),
-        lambda: tf.zeros([*(side or 1 for side in image["size"]), channels], dtype),
-    )
-
-
-def _picture(stored: Any, image: Leaf) -> tf.Tensor:
-    if image["raw"]:
-        pixels = stored.to_tensor() if isinstance(stored, tf.RaggedTensor) else stored
-        pixels = pixels if image["channel_axis"] else pixels[..., None]
-    else:
-        pixels = decode(stored, image)
-    pixels = tf.ensure_shape(pixels, [*image["size"], image["channels"]])
-    if image["resize"]:
-        method = "nearest" if image["nearest"] else "bilinear"
-        resized = tf.image.resize(pixels, image["resize"], method, antialias=True)
-        is_rounded = resized.dtype.is_floating and pixels.dtype.is_integer
-        pixels = tf.cast(tf.round(resized) if is_rounded else resized, pixels.dtype)
-    return pixels if image["channel_axis"] else pixels[..., 0]
 
 
 def nest(structure: Any, tensors: dict[str, Any]) -> Any:

@@ -4,21 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.codecs.image.feature import Image, Mask
 from shardwright.dataset.hidden_nulls import guards_for
 from shardwright.errors import UsageError, suggest
 from shardwright.records.columns import fill_value
 from shardwright.schemas.declared import as_lists
+from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema, Structure, names_in
 
 
-def parser_layout(
-    schema: Schema,
-    structure: Structure = None,
-    decode: bool = True,
-    image_size: tuple[int, int] | None = None,
-) -> dict[str, Any]:
+def parser_layout(schema: Schema, structure: Structure = None) -> dict[str, Any]:
     """The structure asked for, else the schema's, else a dict; and only the leaves in it."""
     all_leaves = leaves(schema)
     tree = _tree(all_leaves)
@@ -34,24 +29,17 @@ def parser_layout(
         "record": schema.record,
         "leaves": [leaf for leaf in described if {leaf["name"], leaf["mask"]} & parsed],
         "guards": guards,
-        "images": {
-            leaf.key: image | {"resize": image_size and list(image_size)}
-            for leaf in all_leaves
-            if decode and leaf.key in used and (image := describe_image(leaf))
-        },
         "structure": nested,
     }
 
 
-def describe_image(leaf: Leaf) -> dict[str, Any] | None:
-    image = leaf.feature
-    if leaf.is_mask or not isinstance(image, Image):
-        return None
-    return image.decoding() | {
-        "size": list(image.size),
-        "raw": image.is_raw,
-        "nearest": isinstance(image, Mask),
-        "resize": None,
+def decoding_features(schema: Schema, layout: dict[str, Any]) -> dict[str, Feature]:
+    """Those in a layout's structure whose stored values must be decoded, by their leaf."""
+    used = set(names_in(layout["structure"]))
+    return {
+        leaf.key: leaf.feature
+        for leaf in leaves(schema)
+        if leaf.key in used and not leaf.is_mask and leaf.feature.decodes
     }
 
 

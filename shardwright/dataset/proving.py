@@ -22,6 +22,7 @@ from shardwright.dataset.manifest import Shard
 from shardwright.dataset.witnesses import Witness
 from shardwright.errors import ShardwrightError, VerificationError, count
 from shardwright.schemas.documents import Compression, Document
+from shardwright.schemas.features.base import added_types
 
 Advance = Callable[[int], None]
 
@@ -54,7 +55,7 @@ class Verification(Document):
 
 def check(claim: Claim, advance: Advance) -> str | None:
     """What is wrong with the shard, if anything."""
-    if _second:
+    if _second and all(map(_is_importable, added_types())):
         return _second.check(claim, advance)
     if process.has_stranded_tensorflow:
         return _helper_of(os.getpid()).check(claim, advance)
@@ -62,6 +63,11 @@ def check(claim: Claim, advance: Advance) -> str | None:
 
     verifier = verifier_for(claim.schema_spec, claim.compression)
     return verifier.check(claim, advance)
+
+
+def _is_importable(kind: type) -> bool:
+    """A script's own class is not: importing the script would run it again."""
+    return kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__
 
 
 def verification_error(problems: list[str], shards: int, outcome: str = "") -> VerificationError:
@@ -97,7 +103,7 @@ class _SecondProcess:
     def check(self, claim: Claim, advance: Advance) -> str | None:
         pipe = self._idle.get()
         try:
-            pipe.send(claim)
+            pipe.send((claim, [*filter(_is_importable, added_types())]))
             while isinstance(answer := pipe.recv(), int):
                 advance(answer)
         except BaseException as error:
@@ -154,7 +160,8 @@ def in_second_process(threads: int) -> Iterator[None]:
 
 def _serve(pipe: Connection) -> None:
     try:
-        while claim := pipe.recv():
+        while True:
+            claim, _types = pipe.recv()
             try:
                 pipe.send(check(claim, pipe.send))
             except Exception as error:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schemas import arrays, dtypes
-from shardwright.schemas.features import Feature, Label, Map, Struct, Tensor
+from shardwright.schemas.features import Feature, Map, Struct, Tensor
 from shardwright.schemas.schema import Schema
 
 _PLAIN = {"string": pa.string(), "binary": pa.binary()}
@@ -93,7 +93,7 @@ class _Chooser:
                 inside.field(name, one, 0, known.get(name)) for name, one in stored.fields.items()
             )
         assert isinstance(stored, Tensor)
-        dtype = dtypes.parse("string") if isinstance(feature, Label) else stored.value_type
+        dtype = stored.value_type if feature.class_names is None else dtypes.parse("string")
         arrow = _PLAIN.get(dtype.name, dtype.arrow)
         if pa.types.is_decimal(arrow) and not 0 <= arrow.scale <= arrow.precision:
             # Parquet's scale lies between zero and the precision.
@@ -119,9 +119,8 @@ def with_names(array: pa.Array, feature: Feature) -> pa.Array:
     if isinstance(feature, Struct):
         fields = {name: with_names(array.field(name), one) for name, one in feature.fields.items()}
         return arrays.structs(fields, valid)
-    assert isinstance(feature, Label)
     ids = arrays.numbers_of(array)
-    return arrays.from_texts(feature.names or ()).take(
+    return arrays.from_texts(feature.class_names or ()).take(
         arrays.from_numbers(ids, arrays.validity(array) & (ids >= 0))
     )
 
@@ -129,7 +128,7 @@ def with_names(array: pa.Array, feature: Feature) -> pa.Array:
 def _has_label(feature: Feature) -> bool:
     if isinstance(feature, Struct):
         return any(map(_has_label, feature.fields.values()))
-    return isinstance(feature, Label)
+    return feature.class_names is not None
 
 
 def retype(array: pa.Array, field: pa.Field) -> pa.Array:

@@ -12,8 +12,8 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.dataset import agreement, runtime
-from shardwright.dataset.image_proof import PictureProof, UndecodableError
-from shardwright.dataset.parser_layout import describe, describe_image
+from shardwright.dataset.decoding_proof import UndecodableError, proofs_for
+from shardwright.dataset.parser_layout import describe
 from shardwright.dataset.proving import Claim
 from shardwright.errors import count, is_passing, some
 from shardwright.records import digests
@@ -52,11 +52,7 @@ class Verifier:
         self._options.autotune.enabled = False
         self._options.experimental_optimization.apply_default_optimizations = False
         with tf.device("CPU"):
-            self._proofs = {
-                index: PictureProof(leaf, image)
-                for index, leaf in enumerate(self._leaves)
-                if (image := describe_image(leaf)) and not image["raw"]
-            }
+            self._proofs = proofs_for(self._leaves)
             signature = [tf.TensorSpec([None], tf.string)]
             traced = tf.function(self._flatten, input_signature=signature, autograph=False)
             self._parse = traced.get_concrete_function()

@@ -4,11 +4,10 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
-from shardwright.codecs.image.feature import Image
 from shardwright.errors import SchemaError, SourceError, UsageError, suggest
 from shardwright.inspection.census import Census, Key, Usage
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature, Label, Shape, Spec, Tensor
+from shardwright.schemas.features import Feature, Shape, Spec, Tensor
 from shardwright.schemas.schema import Schema
 
 _DTYPES = {"int64": "int64", "float": "float32", "bytes": "binary", None: "null"}
@@ -112,13 +111,11 @@ def infer_schema(census: Census, declared: Declared) -> Schema:
                     f"{key!r} has no one type: {found}.\nRead the files apart, or leave it out "
                     "with `drop: true` in a schema."
                 )
-            feature = features[name] = declared.apply(name, found)
-            if isinstance(feature, Label) and feature.names is None:
-                raise UsageError(f"{declared.origin}: {name}: give the label its `names`.")
-            if isinstance(feature, Image):
-                # What TensorFlow's decoders give for any ordinary picture.
-                pixels = feature.with_pixels(feature.size, feature.channels or 3)
-                features[name] = pixels.but(dtype=feature.dtype or "uint8")
+            feature = declared.apply(name, found)
+            try:
+                features[name] = feature.assumed()
+            except ValueError as error:
+                raise UsageError(f"{declared.origin}: {name}: {error}.") from None
     if not features:
         raise UsageError(f"{declared.origin} drops every feature.")
     schema = Schema(features, "sequence" if census.is_sequence else "example", declared.structure)

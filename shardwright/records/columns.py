@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from shardwright.schemas import arrays, casting
 from shardwright.schemas.arrays import Array, Mask, Offsets
 from shardwright.schemas.dtypes import DType
-from shardwright.schemas.features import Label
 from shardwright.schemas.features.label import NO_LABEL
 from shardwright.schemas.layout import Leaf
 
@@ -74,7 +73,7 @@ def values_of(array: pa.Array, dtype: DType) -> Array | Strings:
 def fill_value(leaf: Leaf) -> Any:
     """What stands for a null: bytes, or a NumPy scalar of the loaded dtype."""
     default = leaf.default
-    if default is None and isinstance(leaf.feature, Label) and not leaf.is_mask:
+    if default is None and leaf.feature.class_names is not None and not leaf.is_mask:
         default = NO_LABEL
     return _fill_value(leaf.dtype, default)
 

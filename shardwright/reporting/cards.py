@@ -98,8 +98,8 @@ def _bars(found: Statistics) -> list[Bar]:
 
 def _facts(found: Statistics) -> dict[str, str]:
     facts: dict[str, Any] = {key: found[key] for key in ("mean", "std", "median") if key in found}
-    if found["kind"] == "image":
-        facts |= {side: _span(found[side]) for side in ("width", "height") if found[side]}
+    if "formats" in found:
+        facts |= {side: _span(found[side]) for side in ("width", "height") if found.get(side)}
         facts |= found["formats"]
     elif "classes" in found:
         facts["classes"] = len(found["classes"])

@@ -2,7 +2,6 @@
 
 from google.protobuf.text_encoding import CEscape
 
-from shardwright.schemas.features import Label
 from shardwright.schemas.schema import Schema
 
 IMAGE = "image/encoded"
@@ -13,10 +12,10 @@ CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xm
 def label_map(schema: Schema) -> str | None:
     """Id 0 is the background, which the API does not list."""
     label = schema.features.get(CLASS)
-    if not isinstance(label, Label):
+    if label is None or label.class_names is None:
         return None
     return "".join(
         f'item {{\n  id: {number}\n  name: "{CEscape(name, as_utf8=True)}"\n}}\n'
-        for number, name in enumerate(label.names or ())
+        for number, name in enumerate(label.class_names)
         if number
     )

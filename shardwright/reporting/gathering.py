@@ -13,20 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
-from shardwright.schemas.features import Label
+from shardwright.schemas.features import Media
 from shardwright.schemas.layout import Leaf
 
 MAX_CLASSES = 2000
 """A label with more is sampled like any other feature."""
 HEADER_SIZE_BYTES = 8
 _SAMPLE_BYTES = 1 << 20
-_IMAGE_SAMPLE_BYTES = 4 << 20
+_FILE_SAMPLE_BYTES = 4 << 20
 """Photos are large, and cost far more to check than to copy."""
 _LARGEST_SAMPLED_RECORD = 16 << 20
 _BULKY_FROM = 256
-_FORMAT_BY_FIRST_BYTE = {0xFF: "JPEG", 0x89: "PNG", 0x47: "GIF", 0x42: "BMP", 0x52: "WebP"}
 
 
 class Gatherer:
@@ -37,10 +35,10 @@ class Gatherer:
         self._classes: dict[str, dict[str, Counter[Any]] | None] = {
             leaf.key: defaultdict(Counter) for leaf in self._labels
         }
-        self._images = list(filter(holds_image_files, leaves))
-        self._formats = {leaf.key: Counter[str]() for leaf in self._images}
+        self._files = [(leaf, media) for leaf in leaves if (media := files_in(leaf))]
+        self._formats = {leaf.key: Counter[str]() for leaf, _ in self._files}
         whole, *small = sampled_columns(leaves)
-        self._samplers = [_Sampler(whole, _IMAGE_SAMPLE_BYTES if self._images else _SAMPLE_BYTES)]
+        self._samplers = [_Sampler(whole, _FILE_SAMPLE_BYTES if self._files else _SAMPLE_BYTES)]
         self._samplers += [_Sampler(columns, _SAMPLE_BYTES) for columns in small]
 
     def add(self, records: pa.RecordBatch, split: str) -> None:
@@ -53,8 +51,8 @@ class Gatherer:
                 by_split[split].update(found)
                 if found is None or len(by_split[split]) > MAX_CLASSES:
                     self._classes[leaf.key] = None
-        for leaf in self._images:
-            self._formats[leaf.key].update(_count_formats(values_in(records, leaf)))
+        for leaf, media in self._files:
+            self._formats[leaf.key].update(media.formats(values_in(records, leaf)))
         for sampler in self._samplers:
             sampler.add(records)
 
@@ -121,7 +119,7 @@ def sampled_columns(leaves: list[Leaf]) -> list[list[str]]:
         column_name(leaf)
         for leaf in leaves
         if leaf.dtype.name == "binary"
-        or isinstance(leaf.feature, Image)
+        or isinstance(leaf.feature, Media)
         or (leaf.shape and leaf.dense_size >= _BULKY_FROM)
     }
     small = [name for name in every if name not in bulky]
@@ -161,22 +159,15 @@ def as_texts(values: pa.Array) -> list[str]:
     return [value.decode(errors="backslashreplace") for value in values.to_pylist()]
 
 
-def holds_image_files(leaf: Leaf) -> bool:
-    return isinstance(leaf.feature, Image) and leaf.dtype.name == "binary"
-
-
-def _count_formats(files: pa.Array) -> dict[str, int]:
-    if not len(files):
-        return {}
-    starts = arrays.buffer_of(files, np.int64, extra=1)[:-1]
-    counts = np.bincount(np.frombuffer(files.buffers()[2], np.uint8)[starts], minlength=256)
-    return {name: int(counts[byte]) for byte, name in _FORMAT_BY_FIRST_BYTE.items() if counts[byte]}
+def files_in(leaf: Leaf) -> Media | None:
+    """Its feature, if each of its values is a file."""
+    return leaf.feature if isinstance(leaf.feature, Media) and leaf.dtype.name == "binary" else None
 
 
 def _holds_classes(leaf: Leaf) -> bool:
     if leaf.is_mask:
         return False
-    if isinstance(leaf.feature, Label):
-        return len(leaf.feature.names or ()) <= MAX_CLASSES
+    if (names := leaf.feature.class_names) is not None:
+        return len(names) <= MAX_CLASSES
     is_discrete = leaf.dtype.name.startswith(("string", "bool", "int", "uint"))
     return leaf.key.lower() == "label" and not leaf.shape and is_discrete

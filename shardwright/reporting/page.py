@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import Shard
 from shardwright.errors import show_bytes
 from shardwright.reporting import cards, detection
@@ -65,12 +64,12 @@ def page(
 
 def _schema_row(leaf: Leaf, found: Statistics | None, records: int) -> dict[str, Any]:
     wire = "raw bytes" if leaf.raw else f"{leaf.kind}_list"
-    image = leaf.feature if isinstance(leaf.feature, Image) and not leaf.raw else None
-    shape = [*leaf.shape, *(image.shape[len(image.lists) :] if image else ())]
+    loaded, inner = leaf.feature.loaded_item() or (leaf.dtype.loaded, ())
+    shape = [*leaf.shape, *inner]
     return {
         "name": leaf.key,
         "type": leaf.dtype.name if leaf.feature.type == "tensor" else leaf.feature.type,
-        "loaded": image.dtype or "" if image else leaf.dtype.loaded,
+        "loaded": loaded,
         "shape": cards.shape_of(shape) if shape else "",
         "wire": f"{wire}, in steps" if leaf.steps else wire,
         "nulls": found["nulls"] / records if found else 0,

@@ -5,7 +5,7 @@ import importlib.resources
 import json
 from typing import Any
 
-from shardwright.dataset.parser_layout import parser_layout
+from shardwright.dataset.parser_layout import decoding_features, parser_layout
 from shardwright.reporting import detection, tfds
 from shardwright.reporting.merging import merge
 from shardwright.reporting.page import page
@@ -47,13 +47,23 @@ def _feature_a_line(numbers: Statistics) -> str:
 
 def _reader_source(schema: Schema, schema_spec: dict[str, Any], span: str) -> str:
     """`reader.py`: the parser that `load` uses, with one data set's layout."""
-    # Read as text, since importing it would import TensorFlow.
-    parser = (importlib.resources.files("shardwright.dataset") / "parser.py").read_text("utf-8")
-    _, _docstring, code = parser.split('"""', 2)
+    layout = parser_layout(schema)
+    decoded = decoding_features(schema, layout)
+    decoders = {key: own for key, one in decoded.items() if (own := one.standalone_decoder())}
+    modules = ["shardwright.dataset.parser", *dict.fromkeys(own[0] for own in decoders.values())]
     return render(
         "reader.py.jinja",
-        parser=code.lstrip("\n"),
-        layout=parser_layout(schema),
+        parser="\n\n".join(map(_code_of, modules)),
+        layout=layout,
+        decoders=decoders,
+        undecoded=[key for key in decoded if key not in decoders],
         span=span,
         digest=hashlib.sha256(json.dumps(schema_spec).encode()).hexdigest(),
     )
+
+
+def _code_of(module: str) -> str:
+    """Read as text, since importing it would import TensorFlow."""
+    package, _, name = module.rpartition(".")
+    source = (importlib.resources.files(package) / f"{name}.py").read_text("utf-8")
+    return source.split('"""', 2)[2].lstrip("\n")

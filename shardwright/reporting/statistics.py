@@ -1,6 +1,5 @@
 """The numbers of `statistics.json`, which the report draws."""
 
-import io
 import itertools
 import math
 from collections import Counter
@@ -11,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.reporting.gathering import as_texts, column_name, holds_image_files, levels_in
+from shardwright.reporting.gathering import as_texts, column_name, files_in, levels_in
 from shardwright.reporting.merging import Merged
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf
 
 Statistics = dict[str, Any]
@@ -23,7 +21,7 @@ Statistics = dict[str, Any]
 _TOP_VALUES = 10
 _TOP_BYTES = 200
 _MOST_VALUES = 200_000
-_MOST_IMAGES = 200
+_MOST_FILES = 200
 BINS = 24
 _STEPS = np.linspace(0, 1, BINS + 1)
 
@@ -40,11 +38,11 @@ def statistics(merged: Merged, leaves: list[Leaf]) -> Statistics:
 
 
 def kind_of(leaf: Leaf) -> str:
-    """Pictures that are stored as raw pixels count as numbers."""
-    if isinstance(leaf.feature, Label):
+    """Images that are stored as raw pixels count as numbers."""
+    if leaf.feature.class_names is not None:
         return "label"
-    if holds_image_files(leaf):
-        return "image"
+    if media := files_in(leaf):
+        return media.family
     if pa.types.is_temporal(leaf.dtype.arrow):
         return "time"
     named = {"string": "text", "binary": "bytes", "bool": "flag", "null": "null"}
@@ -64,12 +62,12 @@ def _feature(leaf: Leaf, sample: pa.RecordBatch, merged: Merged) -> Statistics:
         found["null_values"] = values.null_count
     values = values.drop_null() if values.null_count else values
     found["values"] = len(values)
-    most = _MOST_IMAGES if kind == "image" else _MOST_VALUES
+    most = _MOST_FILES if files_in(leaf) else _MOST_VALUES
     if len(values) > most:
         chosen = np.random.default_rng(0).choice(len(values), most, replace=False, shuffle=False)
         values = values.take(arrays.from_numbers(chosen))
     found["sampled_values"] = len(values)
-    if kind == "image":
+    if files_in(leaf):
         found["formats"] = dict(merged.formats[leaf.key].most_common())
     if leaf.key in merged.classes:
         found["classes"] = _classes(leaf, merged.classes[leaf.key])
@@ -91,8 +89,9 @@ def _values(leaf: Leaf, kind: str, values: pa.Array) -> Statistics:
     if kind in ("label", "flag"):
         return _top(leaf, values)
     sizes = {"bytes": distribution(arrays.numbers_of(pc.binary_length(values)))}
-    if kind == "image":
-        return sizes | _images(values)
+    if media := files_in(leaf):
+        facts = media.measure(values).items()
+        return sizes | {k: distribution(v) if isinstance(v, np.ndarray) else v for k, v in facts}
     is_short = sizes["bytes"].get("median", 0) <= _TOP_BYTES
     return sizes | (_top(leaf, values) if kind == "text" or is_short else {})
 
@@ -110,8 +109,7 @@ def _top(leaf: Leaf, values: pa.Array) -> Statistics:
 def _classes(leaf: Leaf, by_split: dict[str, Counter[str]]) -> dict[str, dict[str, int]]:
     """The most common first, each with its count in each split; unused names too."""
     total: Counter[str] = Counter()
-    if isinstance(leaf.feature, Label):
-        total.update({str(number): 0 for number in range(len(leaf.feature.names or ()))})
+    total.update({str(number): 0 for number in range(len(leaf.feature.class_names or ()))})
     for counts in by_split.values():
         total.update(counts)
     return {
@@ -121,30 +119,8 @@ def _classes(leaf: Leaf, by_split: dict[str, Counter[str]]) -> dict[str, dict[st
 
 
 def name_of(leaf: Leaf, value: str | int) -> str:
-    names = leaf.feature.names if isinstance(leaf.feature, Label) else None
+    names = leaf.feature.class_names
     return names[int(value)] if names else str(value)
-
-
-def open_image(file: bytes) -> Any:
-    """With only its header read. None where Pillow refuses what TensorFlow can decode."""
-    import PIL.Image
-
-    try:
-        return PIL.Image.open(io.BytesIO(file))
-    except (OSError, ValueError, PIL.Image.DecompressionBombError):
-        return None
-
-
-def _images(files: pa.Array) -> Statistics:
-    sizes = [image.size for image in map(open_image, files.to_pylist()) if image]
-    widths, heights = np.array(sizes, np.int64).reshape(-1, 2).T
-    common = Counter(sizes).most_common(_TOP_VALUES)
-    return {
-        "width": distribution(widths),
-        "height": distribution(heights),
-        "distinct": len(set(sizes)),
-        "top": [[f"{width} x {height}", count] for (width, height), count in common],
-    }
 
 
 def distribution(numbers: Array) -> dict[str, Any]:

@@ -6,11 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import Shard
-from shardwright.reporting.gathering import holds_image_files
 from shardwright.schemas.documents import Compression
-from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf
 from shardwright.schemas.schema import Schema
 
@@ -36,7 +33,7 @@ def obstacle(
     if "all" in splits:
         return "it reserves the split name 'all'"
     for leaf in leaves:
-        if why := _leaf_obstacle(leaf) or _image_obstacle(leaf, formats.get(leaf.key, ())):
+        if why := _leaf_obstacle(leaf) or _type_obstacle(leaf, formats.get(leaf.key, ())):
             return f"{why}, as in {leaf.key!r}"
     return None
 
@@ -53,18 +50,11 @@ def _leaf_obstacle(leaf: Leaf) -> str | None:
     return None
 
 
-def _image_obstacle(leaf: Leaf, formats: Collection[str]) -> str | None:
-    image = leaf.feature
-    if not isinstance(image, Image) or not holds_image_files(leaf):
-        return None
-    if "GIF" in formats or "WebP" in formats:
-        return "it reads GIF and WebP files as animations"
-    if not image.channel_axis:
-        return "it reads no image without a channel axis"
-    if image.nullable:
-        return "it has no way to mark a null"
-    if image.lists and (len(image.lists) > 1 or None in image.size):
-        return "it reads a list of images only if that is flat and they have one size"
+def _type_obstacle(leaf: Leaf, formats: Collection[str]) -> str | None:
+    try:
+        leaf.feature.tfds_feature(formats)
+    except ValueError as error:
+        return str(error)
     return None
 
 
@@ -113,9 +103,8 @@ def _feature(leaf: Leaf) -> dict[str, Any]:
     if names := _label_names(leaf):
         lists = leaf.shape
         item = _connector("class_label_feature.ClassLabel", "classLabel", numClasses=len(names))
-    elif isinstance(image := leaf.feature, Image) and holds_image_files(leaf):
-        lists, shape = leaf.shape, _shape([*image.size, image.channels])
-        item = _connector("image_feature.Image", "image", dtype=image.dtype, shape=shape)
+    elif not leaf.is_mask and (own := leaf.feature.tfds_feature(())):
+        lists, item = leaf.shape, _connector(own[0], own[1], **own[2])
     else:
         item = _tensor(leaf, leaf.dense_shape, "none")
     for size in reversed(lists):
@@ -143,9 +132,9 @@ def _connector(python_class: str, field: str, **content: Any) -> dict[str, Any]:
 
 def _label_names(leaf: Leaf) -> tuple[str, ...]:
     """Only where TFDS's lists of class labels lie on the wire as ours do."""
-    if not isinstance(leaf.feature, Label) or leaf.is_mask:
+    if leaf.is_mask:
         return ()
-    return (leaf.feature.names or ()) if len(leaf.shape) <= max(1, leaf.ragged_rank) else ()
+    return (leaf.feature.class_names or ()) if len(leaf.shape) <= max(1, leaf.ragged_rank) else ()
 
 
 def _label_files(leaves: list[Leaf]) -> dict[str, str]:

@@ -127,8 +127,10 @@ class _Column(NamedTuple):
             return self.defaults(len(array), depth)
         if array.null_count < len(array) and (wrong := self.misfits(array, depth)) is not None:
             self.wrong_shape(slots, wrong)
+            if fills and array.null_count and array.null_count + wrong.sum() == len(array):
+                return self.defaults(len(array), depth)
             array = arrays.only(array, ~wrong)
-            valid = arrays.validity(array)
+            valid = None if fills else arrays.validity(array)
         if array.null_count == len(array):
             return arrays.nulls(len(array), stored.but(shape=shape[depth:]).arrow_type())
         if depth == len(shape):

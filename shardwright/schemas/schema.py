@@ -8,7 +8,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 import yaml
+from pydantic import ValidationError
 
+from shardwright.errors import SchemaError
+from shardwright.schemas import documents
 from shardwright.schemas.documents import FLOAT
 from shardwright.schemas.features import Feature
 
@@ -57,7 +60,13 @@ class Schema:
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "Schema":
-        features = {name: Feature.from_spec(one) for name, one in spec["features"].items()}
+        features = {}
+        for name, one in spec["features"].items():
+            try:
+                features[name] = Feature.from_spec(one)
+            except ValueError as error:
+                why = documents.explain(error) if isinstance(error, ValidationError) else error
+                raise SchemaError(f"the feature {name!r} cannot be read: {why}") from None
         group_by = tuple(spec.get("group_by", ()))
         return cls(features, spec.get("record", "example"), spec.get("structure"), group_by)
 

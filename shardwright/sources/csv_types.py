@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schemas import arrays, casting, numerals
-from shardwright.schemas.features import NULL, Feature, Label, Tensor
+from shardwright.schemas.features import NULL, Feature, Tensor
 
 NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
 """Null in a column of another type than text."""
@@ -148,7 +148,7 @@ def typed(column: pa.Array, kind: str, is_tidy: bool, features: Sequence[Feature
     They stay text, but for whole numbers, so that the one cast that is made sees every digit.
     """
     wanted = {one.dtype for one in features if isinstance(one, Tensor)}
-    labels = [one for one in features if isinstance(one, Label)]
+    labels = [one for one in features if one.class_names is not None]
     if wanted.intersection(_TEXT) or (len(features) > len(labels) and not wanted):
         return column
     if not wanted and (kind in ("string", THOUSANDS) or _are_words(labels, kind)):
@@ -178,9 +178,9 @@ def grouped(column: pa.Array, kind: str, features: Sequence[Feature]) -> list[in
     return list(np.flatnonzero(numerals.matches(column, rf" *-?\d+({pattern}) *")).tolist())
 
 
-def _are_words(labels: list[Label], kind: str) -> bool:
+def _are_words(labels: list[Feature], kind: str) -> bool:
     """Whether the labels' names show that NA is text here."""
-    if not (names := [name for label in labels for name in label.names or ()]):
+    if not (names := [name for label in labels for name in label.class_names or ()]):
         return False
     texts = arrays.from_texts(names)
     return bool(_null_words(texts).any()) or (kind == _GAPS and not _all(texts, numerals.REAL))

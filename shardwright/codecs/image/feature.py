@@ -4,15 +4,17 @@ Its methods import the rest of this package, which a run without images thus doe
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
+from shardwright.codecs.signatures import format_of
+from shardwright.errors import UsageError
 from shardwright.schemas import arrays, dtypes
-from shardwright.schemas.features.base import Feature, Path, Shape, Spec, show_shape
+from shardwright.schemas.features.base import Feature, Path, Shape, Spec, Thumbnail, show_shape
 from shardwright.schemas.features.media import (
     Asked,
     BadValueError,
@@ -39,6 +41,7 @@ _UNKNOWN = (None, None, None)
 class Image(Media):
     type: ClassVar[str] = "image"
     family: ClassVar[str] = "image"
+    load_options: ClassVar[tuple[str, ...]] = ("image_size",)
 
     shape: Shape = _UNKNOWN
     """Any lists around the image, then its height, width and channels as it is loaded."""
@@ -189,8 +192,7 @@ class Image(Media):
         """Where no image could be read. Raises UsageError if a setting does not fit what was."""
         from shardwright.codecs.image import boxes, options
 
-        image = self.with_pixels(self.size, self.channels or 3).but(dtype=self.dtype or "uint8")
-        return options.redeclared(path, boxes.without_doubt(image), {})
+        return options.redeclared(path, boxes.without_doubt(self.assumed()), {})
 
     def notes(self, path: Path, asked: Asked) -> list[str]:
         from shardwright.codecs.image import options
@@ -239,6 +241,93 @@ class Image(Media):
     def decoding(self) -> dict[str, Any]:
         # Without the size, which a later span may make vary.
         return {"dtype": self.dtype, "channels": self.channels, "channel_axis": self.channel_axis}
+
+    def standalone_decoder(self) -> tuple[str, str, Spec]:
+        settings = {"size": list(self.size), "raw": self.is_raw, "nearest": isinstance(self, Mask)}
+        return (
+            f"{__package__}.decoding",
+            "decode_images",
+            self.decoding() | settings | {"resize": None},
+        )
+
+    def decode(self, stored: Any) -> Any:
+        return self.decoder()(stored)
+
+    def decoder(self, image_size: Any = None, **load_options: Any) -> Callable[[Any], Any]:
+        from shardwright.codecs.image import decoding
+
+        try:
+            resize = None if image_size is None else list(read_size(image_size))
+        except ValueError as error:
+            raise UsageError(f"image_size: {error}.") from None
+        settings = self.standalone_decoder()[2] | {"resize": resize}
+        return lambda stored: decoding.decode_images(stored, settings)
+
+    def unproven(self, stored: list[bytes], proven: set[Any]) -> Sequence[int]:
+        """Each JPEG has been through a stricter decoder, so only its kind is in question."""
+        from shardwright.codecs.image import jpeg_headers
+
+        slots, own = [], id(self)
+        for slot, file in enumerate(stored):
+            if file.startswith(jpeg_headers.START):
+                if (kind := (own, jpeg_headers.kind_of(file))) in proven:
+                    continue
+                proven.add(kind)
+            slots.append(slot)
+        return slots
+
+    def prover(self) -> Callable[[Any], Any] | None:
+        from shardwright.codecs.image import decoding
+
+        settings = self.standalone_decoder()[2]
+        return None if self.is_raw else lambda files: decoding.check_images(files, settings)
+
+    def loaded_item(self) -> tuple[str, Shape] | None:
+        return None if self.is_raw else (self.dtype or "", self.shape[len(self.lists) :])
+
+    def show(self, values: pa.Array) -> Thumbnail | None:
+        from shardwright.codecs.image import showing
+
+        return showing.thumbnail(values, self)
+
+    def formats(self, files: pa.Array) -> dict[str, int]:
+        if not len(files):
+            return {}
+        # The formats that TensorFlow decodes differ in their first byte.
+        starts = arrays.buffer_of(files, np.int64, extra=1)[:-1]
+        firsts = np.frombuffer(files.buffers()[2], np.uint8)[starts]
+        _, examples, counts = np.unique(firsts, return_index=True, return_counts=True)
+        names = (format_of(files[slot].as_py()) or "" for slot in examples.tolist())
+        found = zip(names, counts.tolist(), strict=True)
+        return {name.upper().replace("WEBP", "WebP"): count for name, count in found if name}
+
+    def measure(self, files: pa.Array) -> dict[str, Any]:
+        from shardwright.codecs.image import showing
+
+        return showing.sizes_of(files)
+
+    def tfds_feature(self, formats: Collection[str]) -> tuple[str, str, Spec] | None:
+        if self.is_raw:
+            return None
+        if "GIF" in formats or "WebP" in formats:
+            raise ValueError("it reads GIF and WebP files as animations")
+        if not self.channel_axis:
+            raise ValueError("it reads no image without a channel axis")
+        if self.nullable:
+            raise ValueError("it has no way to mark a null")
+        if self.lists and (len(self.lists) > 1 or None in self.size):
+            raise ValueError(
+                "it reads a list of images only if that is flat and they have one size"
+            )
+        shape = {"dimensions": [size or -1 for size in (*self.size, self.channels)]}
+        return "image_feature.Image", "image", {"dtype": self.dtype, "shape": shape}
+
+    def as_converted(self) -> Self:
+        return super().as_converted().but(resize=None, rotate=0)
+
+    def assumed(self) -> Self:
+        """What TensorFlow's decoders give for any ordinary image."""
+        return self.with_pixels(self.size, self.channels or 3).but(dtype=self.dtype or "uint8")
 
     def unify(self, other: Self) -> Self | None:
         both = super().unify(other)

@@ -2,8 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -25,6 +25,17 @@ _CODECS = dict.fromkeys(("image", "mask"), "shardwright.codecs.image.feature")
 """Our own types that are imported only once they are named, so that a table does without them."""
 
 
+def _is_ours(kind: type | None) -> bool:
+    return kind is not None and kind.__module__.startswith("shardwright.")
+
+
+class Thumbnail(NamedTuple):
+    jpeg: bytes
+    width: int
+    """Of what it shows."""
+    height: int
+
+
 class Feature(BaseModel):
     """One named value of a record. A subclass registers itself under its `type`.
 
@@ -35,6 +46,10 @@ class Feature(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
     type: ClassVar[str] = "feature"
     types: ClassVar[dict[str, Any]] = {}
+    keeps_values: ClassVar[bool] = False
+    """Whether `check_values` only casts, so that the proof can compare both ends value by value."""
+    load_options: ClassVar[tuple[str, ...]] = ()
+    """The options of `load` that its decoder follows."""
 
     shape: Shape = ()
     """The lists around a value, outermost first; None is a length that varies."""
@@ -48,6 +63,8 @@ class Feature(BaseModel):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if "type" in vars(cls):
+            if not _is_ours(cls) and (cls.type in _CODECS or _is_ours(Feature.types.get(cls.type))):
+                raise TypeError(f"{cls.type!r} is a built-in feature type; choose another name")
             Feature.types[cls.type] = cls
 
     @field_validator("shape", mode="before")
@@ -175,8 +192,56 @@ class Feature(BaseModel):
         raise NotImplementedError
 
     def decoding(self) -> dict[str, Any] | None:
-        """What the parser needs to turn the stored value into the loaded one, if anything."""
+        """The settings that `decode` follows, which a later span therefore cannot change."""
         return None
+
+    def decode(self, stored: Any) -> Any:
+        """A tensor of stored values, of any shape, as `load` gives them, by TensorFlow's ops."""
+        return stored
+
+    @property
+    def decodes(self) -> bool:
+        return self.__class__.decode is not Feature.decode
+
+    def decoder(self, **load_options: Any) -> Callable[[Any], Any]:
+        """`decode` for a tensor that may be ragged."""
+        import tensorflow as tf
+
+        return lambda stored: tf.ragged.map_flat_values(self.decode, stored)
+
+    def standalone_decoder(self) -> tuple[str, str, Spec] | None:
+        """For `reader.py`: a module that needs only TensorFlow, its function, and its settings."""
+        return None
+
+    def unproven(self, stored: list[bytes], proven: set[Any]) -> Sequence[int]:
+        """Which values the proof must decode. `proven` is its own, for one shard."""
+        return range(len(stored))
+
+    def prover(self) -> Callable[[Any], Any] | None:
+        """Ops that fail unless each of some stored values loads."""
+        return self.decode if self.decodes else None
+
+    def loaded_item(self) -> tuple[str, Shape] | None:
+        """For the report: the dtype and shape of one decoded value, if they are not as stored."""
+        return None
+
+    def show(self, values: pa.Array) -> Thumbnail | None:
+        """For the report: the first of one record's checked values."""
+        return None
+
+    def tfds_feature(self, formats: Collection[str]) -> tuple[str, str, Spec] | None:
+        """TFDS's class, field and settings for it. Raises ValueError if TFDS cannot read it."""
+        if self.decodes:
+            raise ValueError(f"it cannot decode the type {self.type}")
+        return None
+
+    def as_converted(self) -> Self:
+        """For reading its own records as a source: without what has been applied already."""
+        return self.but(source=None)
+
+    def assumed(self) -> Self:
+        """For other people's records, of which nothing is discovered. May raise ValueError."""
+        return self
 
     def unify(self, other: Self) -> Self | None:
         """The feature that holds every value of both, if there is one."""
@@ -188,3 +253,8 @@ class Feature(BaseModel):
 
 def show_shape(shape: Shape) -> str:
     return str(tuple(shape))
+
+
+def added_types() -> tuple[type[Feature], ...]:
+    """The user's own. Unpickling one registers it, which is how another process learns of it."""
+    return tuple(one for one in Feature.types.values() if not _is_ours(one))

@@ -25,6 +25,7 @@ _WHOLE = r"^(0|-?[1-9][0-9]*)\.0+$"
 
 class Label(Feature):
     type: ClassVar[str] = "label"
+    keeps_values: ClassVar[bool] = True
 
     names: tuple[str, ...] | None = None
     """None until they are discovered in the data."""
@@ -92,6 +93,11 @@ class Label(Feature):
 
     def after(self, published: Self) -> Self:
         return self.but(names=tuple(dict.fromkeys(published.class_names + self.class_names)))
+
+    def assumed(self) -> Self:
+        if self.names is None:
+            raise ValueError("give the label its `names`")
+        return self
 
     def without_missing(self, values: pa.Array) -> pa.Array:
         if not self.missing:

@@ -90,6 +90,7 @@ class Media(Feature):
 
     family: ClassVar[str] = "file"
     """What the report calls it."""
+    keeps_values: ClassVar[bool] = True
 
     folder: str | None = None
     """Where relative paths start, if not beside the table."""
@@ -159,6 +160,17 @@ class Media(Feature):
     def column(self, values: Sequence[Any]) -> pa.Array:
         """Of prepared values, with None for a null."""
         return column_of_files(values)
+
+    def formats(self, files: pa.Array) -> dict[str, int]:
+        """For the report: how many of these stored files have each format."""
+        return {}
+
+    def measure(self, files: pa.Array) -> dict[str, Any]:
+        """For `statistics.json`: facts of a few stored files. An array becomes its distribution."""
+        return {}
+
+    def as_converted(self) -> Self:
+        return self.but(source=None, folder=None)
 
     def stored(self) -> Tensor:
         return self.as_file()

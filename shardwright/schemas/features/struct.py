@@ -15,6 +15,7 @@ Kind = TypeVar("Kind", bound=Feature)
 
 class Struct(Feature):
     type: ClassVar[str] = "struct"
+    keeps_values: ClassVar[bool] = True
 
     fields: dict[str, Feature]
     lacks: frozenset[str] = Field(default=frozenset(), exclude=True)
@@ -59,6 +60,9 @@ class Struct(Feature):
             if before.type == fields[name].type:
                 fields[name] = fields[name].after(before)
         return self.but(fields=fields)
+
+    def as_converted(self) -> Self:
+        return self.but(source=None, fields={n: f.as_converted() for n, f in self.fields.items()})
 
     def item_type(self) -> pa.DataType:
         return pa.struct([(name, field.arrow_type()) for name, field in self.fields.items()])

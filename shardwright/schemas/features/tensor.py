@@ -19,6 +19,7 @@ _RAW_FROM = 64
 
 class Tensor(Feature):
     type: ClassVar[str] = "tensor"
+    keeps_values: ClassVar[bool] = True
 
     dtype: str
     min: Value = None
