@@ -132,8 +132,9 @@ class Sampler:
             if is_null is None:
                 continue
             fills = is_null and stored.fills(depth)
-            if (mask := self._leaves.get((route, True), self._optional.get(route))) is not None:
-                yield Probe(mask, own, "present", 0, [fills or not is_null])
+            mask = self._leaves.get((route, True), self._optional.get(route))
+            if mask is not None and not fills:
+                yield Probe(mask, own, "present", 0, [not is_null])
             if fills:
                 yield Probe(leaf, own, "default", 0, [None])
             elif shape:
@@ -162,7 +163,7 @@ class Sampler:
     def _flat(
         self, cell: pa.Array, feature: Feature, route: Route, path: _Path, most: int
     ) -> Iterator[Probe]:
-        """Where axes of one may come or go, only the values and their order are known."""
+        """Where axes of one may come or go, a null has no sure place, and lists no length."""
         if (leaf := self._leaves.get((route, False))) is None:
             return
         while _rank(cell.type):
@@ -170,7 +171,7 @@ class Sampler:
             if (cell := _unwrapped(cell)).null_count or list(order) != sorted(order):
                 return
             cell = cell.flatten()
-        if pa.types.is_null(cell.type):
+        if cell.null_count or pa.types.is_null(cell.type):
             return
         yield Probe(leaf, path, "size", 0, [len(cell)])
         for start, size in self._runs(len(cell), most):

@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from shardwright.dataset import agreement, witnesses
 from shardwright.records.columns import shred
+from shardwright.schemas.arrays import from_numbers
 from shardwright.schemas.checks import check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.inference import infer
@@ -70,6 +72,19 @@ def test_any_nesting_agrees_with_itself(table):
         found = differences(source, nullable(infer(source.type)))
         assert found
         assert not any(found)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_axes_of_one_may_come_and_go_and_defaults_may_fill(data):
+    sizes = st.lists(st.sampled_from([None, 1, 2]), max_size=3)
+    kind, shape = pa.int8(), data.draw(sizes)
+    for size in data.draw(sizes):
+        kind = pa.list_(kind, size or -1)
+    values = strategies.values(kind, data.draw(st.booleans()))
+    source = pa.array(data.draw(st.lists(values, min_size=1, max_size=4)), kind)
+    spec = {"dtype": "int16", "shape": shape, "default": data.draw(st.sampled_from([None, 7]))}
+    assert not any(differences(source, nullable(Feature.from_spec(spec))))
 
 
 TEXTS = [
@@ -185,6 +200,22 @@ def test_another_value_is_told_from_the_right_one(feature, source, other):
     assert differences(source, feature) == [None]
     [found] = differences(source, feature, other)
     assert found.startswith("differs from a.parquet row 0: x")
+
+
+@pytest.mark.parametrize(
+    ("feature", "source"),
+    [
+        ({"dtype": "int64", "shape": [2, 2]}, tensors([[1, 2, 3, 4]], permutation=[1, 0])),
+        ({"dtype": "complex64"}, from_numbers(np.array([0.1 + 2j]))),
+        ({"dtype": "float32"}, from_numbers(np.array([0.1 + 0j]))),
+        ({"dtype": "int8", "shape": [None]}, pa.array([[1, 2]], pa.list_view(pa.int8()))),
+        ({"dtype": "int8", "shape": [None], "nullable": True, "omitted": True}, pa.nulls(1)),
+        ({"dtype": "binary"}, pa.array([bytes(range(16))], pa.uuid())),
+    ],
+    ids=lambda one: str(getattr(one, "type", "")),
+)
+def test_rare_arrow_types_raise_no_false_alarm(feature, source):
+    assert differences(source, feature) == [None]
 
 
 def test_a_witness_of_a_huge_record_is_small_and_holds_no_other_column_or_field():
