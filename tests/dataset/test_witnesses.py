@@ -218,6 +218,13 @@ def test_rare_arrow_types_raise_no_false_alarm(feature, source):
     assert differences(source, feature) == [None]
 
 
+@pytest.mark.parametrize("others", [[[1]], [[1], [2, 3]]])
+def test_a_default_fills_a_null_list_beside_a_row_of_a_wrong_shape(others):
+    feature = Feature.from_spec({"dtype": "int64", "shape": [2], "default": 7})
+    checked, _ = check(pa.record_batch({"x": [None, *others]}), {"x": feature})
+    assert checked["x"][0].as_py() == [7, 7]
+
+
 def test_a_witness_of_a_huge_record_is_small_and_holds_no_other_column_or_field():
     values = pa.FixedSizeListArray.from_arrays(pa.array(np.zeros(10**7, np.uint8)), 10**7)
     columns = {"x": values, "s": [{"kept": "open", "other": "secret"}], "left_out": ["secret"]}
