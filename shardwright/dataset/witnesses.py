@@ -103,6 +103,8 @@ class Sampler:
     def _cell(
         self, cell: pa.Array, feature: Feature, route: Route, path: _Path, most: int
     ) -> Iterator[Probe]:
+        if not feature.keeps_values:
+            return iter(())
         shape = feature.stored().shape
         if (_rank(cell.type) == len(shape) and 1 not in shape) or _unwrapped(cell).null_count:
             return self._run(cell, feature, shape, route, path, 0, most)
