@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt --editable
 RESOLVE := $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml
 
-.PHONY: demo test lint benchmark kill-test constraints resolve
+.PHONY: demo test lint benchmark scale kill-test constraints resolve
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+scale: .venv/installed-dev
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 kill-test: .venv/installed-dev
 	KILL_ROUNDS=200 $(BIN)/python -m pytest -s tests/pipelines/test_kills.py

@@ -83,7 +83,9 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
             shards = [one for own in map_ahead(unstash, (p.shards for p in pages)) for one in own]
             span, notes = _finish_span(job, totals, shards)
         manifest = _commit(job, totals.plan, span)
-    staging.clear_dead_runs(job)
+    if job.on_one_machine:
+        # A cluster shares this among its workers, in a later step.
+        staging.clear_dead_runs(job)
     return summary.full_result(job, totals, manifest, notes)
 
 
