@@ -8,6 +8,7 @@ import os
 import pytest
 import xxhash
 
+from shardwright import storage
 from shardwright.conversion import list_files
 from shardwright.conversion.job import unstash
 from shardwright.conversion.job_files import read_job
@@ -44,18 +45,18 @@ def units_of(chunks):
     return [(page, unit) for page, _, path in sorted(chunks) for unit in json.loads(unstash(path))]
 
 
-def spread(job):
+def spread(job, folder):
     """Through the real transforms."""
     import apache_beam as beam
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-    def keep(work, folder=job.output):
+    def keep(work):
         with open(f"{folder}/works.jsonl", "a") as file:
             print(json.dumps([work.context, work.page, work.index, work.value]), file=file)
 
     with beam.Pipeline(FnApiRunner(), beam.options.pipeline_options.PipelineOptions([])) as start:
         _ = start | ListFiles(job) | beam.Map(keep)
-    with open(f"{job.output}/works.jsonl") as file:
+    with open(f"{folder}/works.jsonl") as file:
         works = list(map(json.loads, file))
     return unstash(works[0][0]), units_of(work[1:] for work in works)
 
@@ -78,7 +79,7 @@ def test_workers_give_the_units_of_one(source, out, small_groups, sources, optio
     job = read_job([one.format(source) for one in sources], out, options | {"seed": 3})
     alone, chunks = list_files.list_files(job)
 
-    selection, units = spread(job)
+    selection, units = spread(job, out)
 
     assert [unit[0] for _, unit in units] == expected
     assert [page for page, _ in units] == [number // 7 for number in range(len(expected))]
@@ -88,7 +89,7 @@ def test_workers_give_the_units_of_one(source, out, small_groups, sources, optio
 def test_a_link_is_known_from_another_branch(source, out, small_groups):
     (source / "train/cat/again.jpg").symlink_to(source / "test/cat/cat0.jpg")
 
-    selection, units = spread(read_job(source, out, {"shuffle": False}))
+    selection, units = spread(read_job(source, out, {"shuffle": False}), out)
 
     assert [unit[0] for _, unit in units] == IMAGES
     assert (
@@ -124,3 +125,14 @@ def test_two_attempts_must_list_the_same_files(source, out):
     os.remove(source / IMAGES[5])
     with pytest.raises(SourceError, match="the source changed"):
         attempt()
+
+
+def test_a_bucket_is_listed_in_branches(store, tmp_path, small_groups):
+    for name in IMAGES:
+        storage.write_bytes(f"{store}/in/{name}", b"x")
+    job = read_job(f"{store}/in", f"{store}/out", {"seed": 3})
+
+    _, units = spread(job, tmp_path)
+
+    assert len(Reach(job.sources).branches()) > 10
+    assert [unit[0] for _, unit in units] == by_hash(IMAGES)
