@@ -1,11 +1,13 @@
 """Faults before the digest is taken, which only the witnesses can show."""
 
+import io
 import json
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import shardwright as sw
 from shardwright.conversion import reorder
@@ -125,6 +127,21 @@ def test_a_column_permuted_against_the_others_is_caught(
     said = refused(source, out, shuffle=True)
     assert "differs from items.parquet row" in said
     assert ": price is " in said
+
+
+@pytest.mark.parametrize("stored", ["png", "raw"])
+def test_images_permuted_against_their_rows_are_caught(tmp_path, out, monkeypatch, stored):
+    take, files = spills.take_rows, [io.BytesIO() for _ in range(4)]
+    for shade, file in enumerate(files):
+        Image.new("RGB", (8, 8), (shade, 0, 0)).save(file, "png")
+    source = write_parquet(tmp_path / "a.parquet", {"image": [one.getvalue() for one in files]})
+
+    def askew(rows, order):
+        return take(rows, order).set_column(0, "image", take(rows, np.roll(order, 1))["image"])
+
+    monkeypatch.setattr(spills, "take_rows", askew)
+    schema = {"features": {"image": {"type": "image", "format": stored}}}
+    assert ": image" in refused(source, out, shuffle=True, schema=schema)
 
 
 def test_one_row_doubled_and_one_lost_are_caught(source, out, monkeypatch):
