@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion.convert_task import check_rows
+from shardwright.dataset import marks
 from shardwright.errors import BadRecordsError, UsageError, some
 from shardwright.records import kernels
 from shardwright.records.columns import shred
@@ -25,7 +26,6 @@ from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery
 from shardwright.sources.base import Batch, Description, Origin, Piece, Source, Unit
 from shardwright.sources.preparing import read_prepared
-from shardwright.sources.python import marks
 from shardwright.sources.python.columns import by_name, named_arrow
 from shardwright.sources.python.snapshots import Snapshots, fields_of
 from shardwright.sources.python.spool import as_batch

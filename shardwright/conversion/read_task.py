@@ -11,12 +11,12 @@ from shardwright.conversion import rejections
 from shardwright.conversion.convert_task import check_rows
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Plan
+from shardwright.dataset import marks
 from shardwright.errors import BadRecordsError
 from shardwright.schemas import arrays
 from shardwright.schemas.schema import Schema
 from shardwright.sources.batches import column_of, refuse_changed
 from shardwright.sources.preparing import read_prepared
-from shardwright.sources.python import marks
 from shardwright.sources.tasks import Task
 
 _log = logging.getLogger("shardwright")

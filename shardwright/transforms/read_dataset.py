@@ -9,12 +9,12 @@ import apache_beam as beam
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.dataset import marks
 from shardwright.dataset.assembly import Assembler
 from shardwright.dataset.datasets import own_folder
 from shardwright.dataset.tables import Table, open_table
 from shardwright.errors import UsageError
 from shardwright.schemas.schema import Schema
-from shardwright.sources.python import marks
 from shardwright.transforms.bundles import count, once_after
 
 

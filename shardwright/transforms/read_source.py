@@ -71,7 +71,10 @@ class ReadSource(beam.PTransform):
         )
         ends = read | "Ends" >> beam.FlatMap(_ends) | "Gather" >> beam.GroupByKey()
         _ = ends | "Clean up" >> beam.Map(_clean_up, job)
-        return read | "Batches" >> beam.FlatMap(_batches)
+        batches = read | "Batches" >> beam.FlatMap(_batches)
+        # So that a WriteDataset with the same schema does not rename or rotate a second time.
+        batches.checked_by = job.declared
+        return batches
 
 
 def _not_for_reading(job: Job) -> list[str]:

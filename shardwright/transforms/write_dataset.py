@@ -13,11 +13,11 @@ from shardwright.conversion import attempts, spooling, staging, status
 from shardwright.conversion.attempts import Work
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import Options
+from shardwright.dataset import marks
 from shardwright.errors import Failure, ShardwrightError, UsageError, is_passing, output_error
 from shardwright.schemas.declared import Declared
-from shardwright.sources.python import marks, tables
-from shardwright.sources.python.examples import ExampleFiles, is_example
-from shardwright.sources.python.spool import Spool
+from shardwright.sources.python import tables
+from shardwright.sources.python.spool import ExampleFiles, Spool, is_example
 from shardwright.sources.python.spooler import misfit_error
 from shardwright.sources.python.widening import MisfitError
 from shardwright.transforms.bundles import Bundle, GatherBundles

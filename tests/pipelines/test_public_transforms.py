@@ -214,6 +214,15 @@ def test_images_keep_their_meaning_from_a_folder_and_from_a_data_set(tmp_path, r
     assert (verification.records, counters["records_verified"]) == (3, 3)
 
 
+def test_a_schema_that_would_change_checked_batches_again_is_refused(out):
+    schema = {"features": {"label": {"names": ["1", "0"], "ids": True}}}
+    (batch,) = Checker.of(schema).check([{"label": 0}])
+
+    with pytest.raises(sw.SchemaError, match="a second time"):
+        sw.plan(batch, schema=schema)
+    assert sw.plan(batch).schema.features["label"].names == ("1", "0")
+
+
 def test_examples_are_written_serialized_or_not(out, run):
     def example(number):
         one = tf.train.Example()

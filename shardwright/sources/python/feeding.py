@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError, UsageError
 from shardwright.sources.base import BATCH_BYTES
-from shardwright.sources.python import forms, tables
+from shardwright.sources.python import nesting, tables
 from shardwright.sources.python.snapshots import fields_of
 from shardwright.sources.python.spool import Held
 from shardwright.sources.python.spooler import Spooler
@@ -32,7 +32,7 @@ def feed(
         source, batched = _from_tf_dataset(source, batched, limit)
     items = _items(source, spooler)
     for first in itertools.islice(items, 1):
-        if isinstance(first, os.PathLike) and not spooler.has_images:
+        if isinstance(first, os.PathLike) and not spooler.takes_paths:
             raise UsageError(
                 f"the source yields paths, such as {first}. To read those files, give a list."
             )
@@ -65,7 +65,7 @@ def _is_one_batch(source: Any, batched: bool) -> bool:
         return all(map(_holds_only_columns, source))
     # As in [x, y] and [[x1, x2], y]: items that could not be records of one kind.
     ranks = {len(item.shape) if hasattr(item, "shape") else None for item in source[:100]}
-    return not batched and len(ranks) > 1 and forms.common_length(source) is not None
+    return not batched and len(ranks) > 1 and nesting.common_length(source) is not None
 
 
 def _holds_only_columns(value: Any) -> bool:

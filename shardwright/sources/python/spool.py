@@ -1,20 +1,26 @@
-"""A spool: files of Arrow streams, and the index that says which count and what they hold."""
+"""A spool: files of Arrow streams or Examples, and the index of those that count."""
 
 import base64
 import dataclasses
 import functools
 import json
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
 from shardwright.sources.python.columns import Column
 from shardwright.sources.python.widening import Tally
 from shardwright.storage import File
+
+_EXAMPLE_FILE_BYTES = 32 << 20
+_MESSAGES = ("tensorflow.Example", "tensorflow.SequenceExample")
 
 Held = list[tuple[dict[str, Column], int]]
 """Slices of the caller's own arrays, each with its number of rows."""
@@ -114,3 +120,37 @@ def as_batch(columns: dict[str, pa.Array], rows: int) -> pa.RecordBatch:
     if not columns:
         return pa.record_batch([pa.nulls(rows)], [""]).select([])
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+
+def is_example(element: Any) -> bool:
+    name = getattr(getattr(element, "DESCRIPTOR", None), "full_name", None)
+    return isinstance(element, bytes) or name in _MESSAGES
+
+
+class ExampleFiles:
+    """Adds each file that it has written to `files`."""
+
+    def __init__(self, folder: str, files: list[File]) -> None:
+        self._folder, self._files = folder, files
+        self._records: list[bytes] = []
+        self._nbytes = 0
+
+    def add(self, example: Any) -> None:
+        self._records.append(example if isinstance(example, bytes) else example.SerializeToString())
+        self._nbytes += len(self._records[-1]) + 16
+        if self._nbytes >= _EXAMPLE_FILE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._records:
+            return
+        from shardwright.records import kernels
+
+        records, self._records, self._nbytes = self._records, [], 0
+        gap = bytes(kernels.FOOTER + kernels.HEADER)
+        data = bytearray(gap).join([b"", *records, b""])[kernels.FOOTER : -kernels.HEADER]
+        sizes = np.fromiter(map(len, records), np.int64, len(records)) + len(gap)
+        kernels.frame(arrays.offsets_from(sizes), np.frombuffer(data, np.uint8))
+        path = storage.join(self._folder, f"{uuid.uuid4().hex}.tfrecord")
+        storage.write_bytes(path, bytes(data), durable=False)
+        self._files.append(storage.stat(path) or File(path, len(data), 0))

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.dataset import marks
 from shardwright.errors import SchemaError, some
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
@@ -16,9 +17,9 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
-from shardwright.sources.python import forms, marks, tables
+from shardwright.sources.python import tables
 from shardwright.sources.python.columns import Column, named_arrow
-from shardwright.sources.python.nesting import Nesting
+from shardwright.sources.python.nesting import Nesting, groups_columns, typical
 from shardwright.sources.python.snapshots import Snapshots
 from shardwright.sources.python.spool import Held, Segment, Spool, SpoolFile, as_batch
 from shardwright.sources.python.widening import MisfitError, Tally
@@ -47,9 +48,8 @@ class Spooler:
         self._open = contextlib.ExitStack()
         self._writer: _Writer | None = None
         self._held: Held | None = None
-        self.has_images = any(
-            spec.get("type") in ("image", "mask") for spec in declared.features.values()
-        )
+        kinds = {spec.get("type") for spec in declared.features.values()}
+        self.takes_paths = bool(kinds - {None, "tensor", "label", "struct", "map"})
 
     @property
     def rows(self) -> int:
@@ -64,7 +64,7 @@ class Spooler:
 
     def add_batch(self, batch: Any, most: int | None = None, hold_in: Held | None = None) -> None:
         """With `hold_in`, arrays stay where they are instead of being written, if they can."""
-        if type(batch) is list and not forms.groups_columns(batch, None):
+        if type(batch) is list and not groups_columns(batch, None):
             records = iter(batch[:most])
             while self.add_records(records):
                 pass
@@ -109,7 +109,7 @@ class Spooler:
             return
         if self.nesting is None:
             with self._naming_record():
-                self.nesting = Nesting(forms.typical(records), self._declared, False, self._whole)
+                self.nesting = Nesting(typical(records), self._declared, False, self._whole)
         split = self.nesting.split_records
         self._add(lambda start, stop: self._wanted(split(records[start:stop])), 0, len(records), {})
 
