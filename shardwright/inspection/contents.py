@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf import empty_pb2, message, unknown_fields
 
+from shardwright.codecs.signatures import format_of
 from shardwright.dataset.assembly import open_wire
 from shardwright.dataset.decoding import Decoded, kind_of
 from shardwright.errors import count
@@ -24,7 +25,6 @@ IMAGE, TENSOR, TEXT, BINARY = "image", "serialized tensor", "text", "binary"
 _SHOWN_VALUES = 6
 _SHOWN_STEPS = 3
 _SHOWN_CHARACTERS = 60
-_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"BM", b"RIFF", b"II*\0", b"MM\0*")
 # By their numbers in TensorFlow's DataType.
 _TENSOR_DTYPES = {
     **dict(enumerate(["float32", "float64", "int32", "uint8", "int16", "int8", "string"], 1)),
@@ -85,7 +85,7 @@ def _value(value: Any) -> str:
 
 
 def _image(value: bytes) -> str | None:
-    if not value.startswith(_IMAGE_STARTS):
+    if not format_of(value):
         return None
     from PIL import Image
 

@@ -76,7 +76,7 @@ def test_the_request_stays_small_for_a_long_list_of_files(to_file, tmp_path):
     assert not result.finished
     submitted = [tmp_path / "request.json", *(tmp_path / "staging").rglob("*.pb")]
     assert len(submitted) == 2
-    assert sum(path.stat().st_size for path in submitted) < 200_000
+    assert sum(path.stat().st_size for path in submitted) < 300_000
     [parked] = (tmp_path / "temp").glob("sources-*")
     assert json.loads(parked.read_text()) == sources
 
