@@ -80,7 +80,9 @@ class Parquet(Source):
                     file = files.enter_context(as_coded(coded))
                 int96 = parquet_int96.leaves_of(file, columns) if unit.note == "us" else []
                 others = [files.enter_context(_opened(unit, u)) for u in ("ms", "ns") if int96]
-                checker = parquet_int96.Checker([_batches(f, int96, start, stop) for f in others])
+                checker = parquet_int96.Int96Checker(
+                    [_batches(f, int96, start, stop) for f in others]
+                )
                 for rows in _batches(file, leaves, start, stop, ceiling):
                     problems = checker.problems(rows)
                     rows = pandas_index.with_ranges(rows, start, ranges, wanted)

@@ -37,7 +37,7 @@ def finest_unit(in_milliseconds: Iterable[pa.RecordBatch]) -> str:
     return "ns"
 
 
-class Checker:
+class Int96Checker:
     """Follows a read in microseconds with the same rows in milliseconds and nanoseconds."""
 
     def __init__(self, readers: list[Iterator[pa.RecordBatch]]) -> None:
