@@ -30,7 +30,6 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-has_picture_suffix = has_image_suffix
 
 
 def family_of(value: str | bytes) -> str | None:

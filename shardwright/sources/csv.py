@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_picture_suffix, read_head
+from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
@@ -60,14 +60,14 @@ class Csv(RangedSource):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        """The pictures beside a table too, if it names them."""
-        pictures = any(has_picture_suffix(listed.name) for listed in sample)
-        if pictures and any(map(_names_pictures, files_near(sample, (".csv", ".tsv")))):
+        """The images beside a table too, if it names them."""
+        images = any(has_image_suffix(listed.name) for listed in sample)
+        if images and any(map(_names_images, files_near(sample, (".csv", ".tsv")))):
             return len(sample)
         return super().claims(sample)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        tables = (one for one in files if not has_picture_suffix(one.name))
+        tables = (one for one in files if not has_image_suffix(one.name))
         units = super().select(tables, ignored)
         if first := next(units, None):
             yield from itertools.chain([first], units)
@@ -267,10 +267,10 @@ def _typed(
     return rows if columns else cells.select([]), problems
 
 
-def _names_pictures(file: storage.File) -> bool:
-    """Whether its first lines hold the path of a picture, as seen from the table."""
+def _names_images(file: storage.File) -> bool:
+    """Whether its first lines hold the path of an image, as seen from the table."""
     with reading(file.path, "CSV"):
         head = read_head(file.path, 4096).decode(errors="replace")
     cells = (cell.strip(' "') for cell in re.split(r"[,;\t|\r\n]", head))
-    paths = [cell for cell in cells if has_picture_suffix(cell)][:20]
+    paths = [cell for cell in cells if has_image_suffix(cell)][:20]
     return any(leads_to_file(storage.parent(file.path), path) for path in paths)

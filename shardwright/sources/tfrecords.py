@@ -178,18 +178,11 @@ def _dataset(folder: str, run_id: str) -> _Dataset:
 
     manifest = read_manifest(folder)
     schema = manifest.dataset_schema
-    features = {name: _as_source(one) for name, one in schema.record_features.items()}
+    features = {name: one.as_converted() for name, one in schema.record_features.items()}
     arrow = table_schema(schema, manifest.source_fields())
     return _Dataset(schema, dict(features), arrow, Assembler(schema))
 
 
-def _as_source(feature: Feature) -> Feature:
-    """Without the instructions that the first conversion has already carried out."""
-    if isinstance(feature, Struct):
-        feature = feature.but(fields={n: _as_source(one) for n, one in feature.fields.items()})
-    if isinstance(feature, Image):
-        feature = feature.but(resize=None, rotate=0, folder=None)
-    return feature.but(source=None)
 
 
 def _own_rows(decoded: "Decoded", note: dict[str, Any], columns: Sequence[str]) -> pa.RecordBatch:

@@ -380,8 +380,8 @@ class Mask(Image):
         from shardwright.codecs.image import masks
 
         if self.aligned:
-            below = [one for feature, one in beside() if feature.type == Image.type]
-            masks.lay_on(opened, below)
+            images = [(feature, one) for feature, one in beside() if isinstance(feature, Image)]
+            masks.lay_on(opened, [one for feature, one in images if not isinstance(feature, Mask)])
         return super().prepare(opened, beside)
 
 
