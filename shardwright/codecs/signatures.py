@@ -30,8 +30,6 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-
-
 def family_of(value: str | bytes) -> str | None:
     """Which of FAMILIES a path, or a file's contents, suggests."""
     is_image = has_image_suffix(value.strip()) if isinstance(value, str) else format_of(value)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from shardwright.conversion import image_features, receipts, resolve_schema
+from shardwright.conversion import media_features, receipts, resolve_schema
 from shardwright.conversion.increments import changes, source_lists
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.list_files import no_records
@@ -17,7 +17,7 @@ from shardwright.errors import count
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
-from shardwright.sources import discovery, layout_columns, listing, tasks
+from shardwright.sources import discovery, layout_columns, listing, media_sample, tasks
 from shardwright.sources.base import Description, Unit
 from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
@@ -143,12 +143,12 @@ def draft_plan(
 def _sized(job: Job, plan: Plan) -> Plan:
     """With the images recognised, since they decide what a row weighs."""
     source, survey = job.source(plan.format), plan.survey
-    sample = image_features.sample_of(read_extents(plan.extents))
-    features, notes = image_features.with_pictures(
+    sample = media_sample.first_rows(read_extents(plan.extents))
+    features, notes = media_features.recognised(
         job, source, sample, plan.schema.features, plan.base.schema_to_keep
     )
     nbytes, preparing = survey.nbytes, None
-    if weight := image_features.weight_of(source, sample, features):
+    if weight := media_sample.weigh(source, sample, features):
         preparing = round(max(weight.outside, weight.stored - weight.inside))
         # The sample tells how images grow better than how large they are.
         inside = survey.rows * weight.inside
@@ -171,7 +171,7 @@ def _unsettled(plan: Plan) -> dict[str, Feature]:
     return {
         name: feature
         for name, feature in features.items()
-        if (feature.source or name) in plan.survey.unsure or discovery.is_unsettled(feature)
+        if (feature.source or name) in plan.survey.unsure or feature.is_unsettled
     }
 
 

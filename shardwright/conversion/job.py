@@ -12,6 +12,7 @@ from shardwright.conversion.options import Options, flag
 from shardwright.conversion.progress import Watcher, watcher_of
 from shardwright.errors import OutputError, UsageError, some
 from shardwright.schemas.declared import Declared
+from shardwright.schemas.features.base import Feature, added_types
 from shardwright.sources.base import Source
 from shardwright.sources.registry import added_sources, source_named
 
@@ -43,6 +44,8 @@ class Job:
     """Where all the sources are listed, if `sources` holds only the first."""
     added_sources: tuple[type[Source], ...] = field(default_factory=added_sources)
     """The user's own kinds of source, which reach the workers with the job."""
+    added_types: tuple[type[Feature], ...] = field(default_factory=added_types)
+    """The user's own feature types, likewise."""
 
     @property
     def staging(self) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from shardwright.conversion import image_features, label_ids
+from shardwright.conversion import label_ids, media_features
 from shardwright.conversion.conflicts import refuse_outvoted, refuse_overridden
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import MAX_SPLITS, flag
@@ -221,7 +221,7 @@ def with_schema(job: Job, draft: Plan, discovered: dict[str, Feature]) -> Plan:
         draft,
         schema=schema,
         helpers={name: Feature.from_spec(one.to_spec()) for name, one in helpers.items()},
-        notes=[*draft.notes, *notes, *image_features.notes_on(schema.features, job)],
+        notes=[*draft.notes, *notes, *media_features.notes_on(schema.features, job)],
         splits=tuple(splits),
         split_rule=rule,
     )
@@ -232,7 +232,7 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
     specs, known = job.declared.features, published.features if published else {}
     features = {
         name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
-        for name, feature in image_features.settled(job, features).items()
+        for name, feature in media_features.settled(job, features).items()
     }
     features = job.source(draft.format).settle(features)
     features = label_ids.settled(features, known, specs, survey)
@@ -257,7 +257,7 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
             )
         asked, schema = schema, drift.evolve(published, schema)
         refuse_outvoted(job, published, asked, schema)
-    schema = dataclasses.replace(schema, features=image_features.completed(schema.features))
+    schema = dataclasses.replace(schema, features=media_features.completed(schema.features))
     if not draft.conflicts:
         parser_layout(schema)
     return Schema.from_spec(schema.to_spec())

@@ -15,7 +15,6 @@ from shardwright.inspection.contents import Observer
 from shardwright.inspection.finding import Paths, dataset_at, find_with_notes, named_splits
 from shardwright.inspection.specs import quoted, reader_code
 from shardwright.records import frames
-from shardwright.schemas.features import Label
 from shardwright.storage import File
 
 _SHOWN_PROBLEMS = 10
@@ -175,7 +174,9 @@ def inspect(path: Paths, *, all: bool = False, show: int = 2) -> Inspection:
     files, manifest, missing, left_out = find(path)
     schema = manifest.dataset_schema if manifest else None
     features = schema.features.items() if schema else ()
-    observer = Observer(show, frozenset(name for name, one in features if isinstance(one, Label)))
+    observer = Observer(
+        show, frozenset(name for name, one in features if one.class_names is not None)
+    )
     census = take_census(files, sample=not all, observe=observer)
     _look_at_ends(census)
     splits = _counted(manifest) if manifest else _estimated(files, census)

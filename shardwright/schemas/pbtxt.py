@@ -6,7 +6,6 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from shardwright.schemas.features import Label
 from shardwright.schemas.layout import Leaf
 from shardwright.schemas.schema import Schema
 
@@ -51,10 +50,10 @@ def _traits(leaf: Leaf) -> _Fields:
     traits: _Fields = {"type": _TYPES[leaf.kind]}
     if shape := _fixed_shape(leaf):
         traits |= {"presence": {"min_fraction": 1}, "shape": shape}
-    if isinstance(leaf.feature, Label) and not leaf.is_mask:
+    if leaf.feature.class_names is not None and not leaf.is_mask:
         # A null inside a list lies on the wire as -1.
         least = -1 if leaf.feature.nullable and not leaf.optional else 0
-        most = len(leaf.feature.names or ()) - 1
+        most = len(leaf.feature.class_names) - 1
         traits["int_domain"] = {"min": least, "max": most, "is_categorical": True}
     return traits
 

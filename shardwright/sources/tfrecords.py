@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.codecs.image.feature import Image
 from shardwright.dataset.manifest import MANIFEST, read_manifest
 from shardwright.errors import SourceError
 from shardwright.inspection import finding
 from shardwright.records import frames
-from shardwright.schemas.features import Feature, Struct
+from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import (
     Batch,
@@ -181,8 +180,6 @@ def _dataset(folder: str, run_id: str) -> _Dataset:
     features = {name: one.as_converted() for name, one in schema.record_features.items()}
     arrow = table_schema(schema, manifest.source_fields())
     return _Dataset(schema, dict(features), arrow, Assembler(schema))
-
-
 
 
 def _own_rows(decoded: "Decoded", note: dict[str, Any], columns: Sequence[str]) -> pa.RecordBatch:

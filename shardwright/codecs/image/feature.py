@@ -3,6 +3,7 @@
 Its methods import the rest of this package, which a run without images thus does without.
 """
 
+import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -215,14 +216,10 @@ class Image(Media):
         return headers.stored_bytes(headers.open_header(cell), size, self)
 
     def open(self, content: Content) -> Any:
-        from shardwright.codecs.image import preparing
-
-        return preparing.open_raster(content)
+        return _preparing().open_raster(content)
 
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
-        from shardwright.codecs.image import preparing
-
-        return preparing.prepare(opened, self)
+        return _preparing().prepare(opened, self)
 
     def column(self, values: Sequence[Any]) -> pa.Array:
         from shardwright.codecs.image import pixel_columns
@@ -383,6 +380,14 @@ class Mask(Image):
             images = [(feature, one) for feature, one in beside() if isinstance(feature, Image)]
             masks.lay_on(opened, [one for feature, one in images if not isinstance(feature, Mask)])
         return super().prepare(opened, beside)
+
+
+@functools.cache
+def _preparing() -> Any:
+    """An import statement for each image would show among small ones."""
+    from shardwright.codecs.image import preparing
+
+    return preparing
 
 
 def read_size(size: Any) -> tuple[int, int]:

@@ -7,10 +7,9 @@ from shardwright.schemas.features.media import Asked
 from shardwright.schemas.features.struct import features_in, with_each
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Piece, Source
-from shardwright.sources.media_sample import MediaSample, first_rows, weigh
+from shardwright.sources.media_sample import MediaSample
 
 Features = dict[str, Feature]
-sample_of, weight_of = first_rows, weigh
 
 
 def recognised(
@@ -35,9 +34,6 @@ def recognised(
             notes += said
     source.settle(features)  # Refuses now what it would refuse after the survey.
     return features, notes
-
-
-with_pictures = recognised
 
 
 def settled(job: Job, features: Features) -> Features:
