@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,8 @@ RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text())]
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    scope = {"__name__": "snippet"}
+    monkeypatch.setitem(sys.modules, "snippet", types.ModuleType("snippet"))
+    scope = vars(sys.modules["snippet"])
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(text, page.name, "exec"), scope)

@@ -67,7 +67,7 @@ def check(claim: Claim, advance: Advance) -> str | None:
 
 def _is_importable(kind: type) -> bool:
     """A script's own class is not: importing the script would run it again."""
-    return kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__
+    return kind.__module__ != "__main__"
 
 
 def verification_error(problems: list[str], shards: int, outcome: str = "") -> VerificationError:

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -257,4 +258,5 @@ def show_shape(shape: Shape) -> str:
 
 def added_types() -> tuple[type[Feature], ...]:
     """The user's own. Unpickling one registers it, which is how another process learns of it."""
-    return tuple(one for one in Feature.types.values() if not _is_ours(one))
+    added = (one for one in Feature.types.values() if not _is_ours(one))
+    return tuple(one for one in added if hasattr(sys.modules.get(one.__module__), one.__qualname__))
