@@ -164,7 +164,7 @@ class Checker:
             self._schemas = {key: schema}
         source, pieces = _InMemory(rows=rows, folder=self.folder), [Piece(_UNIT, 0, len(rows))]
         features = dict(schema.features)
-        if unsettled := {n: one for n, one in features.items() if discovery.is_unsettled(one)}:
+        if unsettled := {n: one for n, one in features.items() if one.is_unsettled}:
             found = discovery.discover(source, pieces, unsettled, lambda rows: None)
             features |= {name: _with_nulls_of(unsettled[name], found[name]) for name in found}
         used = {*features, *(one.source for one in features.values())}

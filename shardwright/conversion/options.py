@@ -83,7 +83,7 @@ def _splits(value: Any) -> dict[str, float | str]:
     return splits
 
 
-def _picture_size(value: Any) -> tuple[int, int]:
+def _image_size(value: Any) -> tuple[int, int]:
     from shardwright.codecs.image.feature import read_size
 
     return read_size(value)
@@ -165,8 +165,8 @@ class Options(BaseModel):
     sequence: bool = option(False, "write SequenceExamples: lists become steps", meaning=True)
     group_by: Names = option((), "make one sequence of the rows of each key", "COL", True)
     order_by: Names = option((), "order each group's steps by this", "COL", True)
-    resize: Annotated[tuple[int, int], BeforeValidator(_picture_size)] | None = option(
-        None, "give every picture this height and width", "HxW", True
+    resize: Annotated[tuple[int, int], BeforeValidator(_image_size)] | None = option(
+        None, "give every image this height and width", "HxW", True
     )
     resize_mode: Annotated[Literal["stretch", "pad", "crop", "shorter"] | None, Lower] = option(
         None,
@@ -175,25 +175,25 @@ class Options(BaseModel):
         True,
     )
     rotate: float | None = option(
-        None, "turn pictures counter-clockwise, in the same shape", "DEGREES", True
+        None, "turn images counter-clockwise, in the same shape", "DEGREES", True
     )
     fill: Annotated[tuple[float, ...], BeforeValidator(_numbers)] | None = option(
         None, "the value of corners and padding (default: 0)", "V|R,G,B", True
     )
     channels: Annotated[Literal[1, 3, 4], BeforeValidator(int)] | None = option(
-        None, "load pictures as grey, RGB or RGBA (default: what they need)", "1|3|4", True
+        None, "load images as grey, RGB or RGBA (default: what they need)", "1|3|4", True
     )
     image_format: Annotated[Literal["jpeg", "png", "raw"] | None, Lower] = option(
-        None, "store pictures so (default: as they are)", "jpeg|png|raw", True
+        None, "store images so (default: as they are)", "jpeg|png|raw", True
     )
     transparency: Annotated[Literal["white", "black", "drop"] | None, Lower] = option(
-        None, "lay transparent pictures on a colour, or drop alpha", "white|black|drop", True
+        None, "lay transparent images on a colour, or drop alpha", "white|black|drop", True
     )
     frames: Annotated[Literal["first"] | None, Lower] = option(
-        None, "keep only the first frame or page of a picture", "first", True
+        None, "keep only the first frame or page of an image", "first", True
     )
     image_folder: str | None = option(
-        None, "where a table's picture paths start, seen from the table", "FOLDER"
+        None, "where a table's image paths start, seen from the table", "FOLDER"
     )
     boxes: Annotated[Literal["upright", "stored"] | None, Lower] = option(
         None,

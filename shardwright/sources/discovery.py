@@ -34,10 +34,6 @@ class TextForms(Label):
         return self.but(names=in_order(set(text_order.thinned(texts))))
 
 
-def is_unsettled(feature: Feature) -> bool:
-    return feature.is_unsettled
-
-
 def merged(name: str, found: list[Feature]) -> Feature:
     """What several tasks discovered of one feature."""
     return found[0].combine(found, name)

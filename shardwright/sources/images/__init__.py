@@ -1,1 +1,1 @@
-"""Pictures: finding them, reading them, and making them what the schema says."""
+"""Images: finding them, reading them, and making them what the schema says."""
