@@ -9,7 +9,7 @@ from benchmarks.scale.store import Store
 _JOBS = {"table": Table, "images": Images}
 _TIMED = {"table": (780, 1), "images": (640, 4)}
 """One part in how many the larger run is, and how many times smaller its pages are."""
-_TRACED = {"table": (6250, 8), "images": (3000, 32)}
+_TRACED = {"table": (6250, 8), "images": (640, 4)}
 
 
 def main() -> None:

@@ -188,8 +188,14 @@ def _scaled(small: Run, large: Run, name: str, measure: str) -> float:
         # Its page is not full yet. None holds more than a page or a group of the listing.
         is_listing = name.startswith("ListFiles")
         return along_line(min(1, list_files.FILES_A_GROUP / job.files) if is_listing else 1 / pages)
-    # Its calls multiply. A short time is mostly noise, so it grows as the fastest size does.
-    growth = max(map(power, _SIZES)) if measure == "processor" else power(measure)
-    # A first page that has only now filled says nothing of growth.
-    growth *= before.calls > 1
-    return last / high**growth * (job.shrink if _BY_PAGE.search(name) else 1)
+    # Its calls multiply. A first page that has only now filled says nothing of growth.
+    if before.calls == 1:
+        figure = last
+    elif measure in ("processor", "memory"):
+        # Much of these is constant. The rest grows as the fastest size does, or as a group.
+        growth = max(*map(power, _SIZES), 0.5 if name.startswith("ListFiles") else 0.01)
+        more = max(0, last - before.most[measure]) / (high**growth - low**growth)
+        figure = last + more * (1 - high**growth)
+    else:
+        figure = last / high ** power(measure)
+    return figure * (job.shrink if _BY_PAGE.search(name) else 1)
