@@ -35,7 +35,7 @@ def shard_lists(folder: str, manifest: Manifest, spans: list[Span]) -> list[Shar
                 raise
             return str(error)
 
-    problems, lists = list(_in_manifest(manifest)), []
+    problems, lists = list(in_manifest(manifest)), []
     schema, stated = manifest.dataset_schema, repr(manifest.schema_spec)
     faults: dict[str, str | None] = {stated: None}
     for span, listed in zip(spans, map_ahead(read, spans), strict=True):
@@ -82,9 +82,11 @@ def unlisted(folder: str, manifest: Manifest) -> Iterator[str]:
                 yield f"{span} was published, and the manifest neither lists nor retires it"
 
 
-def _in_manifest(manifest: Manifest) -> Iterator[str]:
+def in_manifest(manifest: Manifest) -> Iterator[str]:
     if not manifest.spans:
         yield "no span is listed"
+    if manifest.checksum not in (None, manifest.sealed().checksum):
+        yield "the options, the key types or the list of spans have been edited"
     for number, times in Counter(span.number for span in manifest.spans).items():
         if times > 1:
             yield f"span {number} is listed {times} times"

@@ -167,7 +167,8 @@ def test_the_data_set_holds_the_rows_that_it_should(ask, tmp_path, out, seed):
             assert choice != "replace" or job["shuffle"]
         else:
             assert re.search("which is gone, so it may hold the same", error), error
-            assert (renamed and choice is None) or "has the size of" in error
+            assert renamed
+            assert choice is None
     for one, split in rows_in(out):
         assert splits.setdefault(one % 50 if by_user else one, split) == split
     print(f"\nseed {seed}: {dict(outcomes)}")

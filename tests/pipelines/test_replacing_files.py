@@ -17,6 +17,8 @@ from shardwright.storage import File
 from tests.pipelines.stored import stored
 from tests.support import loaded, manifest_of, span_file, write_parquet
 
+UUID = "3f2b8c1e-77aa-4c0d-9e51-0a1b2c3d4e5f"
+
 
 @pytest.fixture
 def night(tmp_path, out):
@@ -42,38 +44,46 @@ def increment(spans, now, on_missing="replace"):
             splits={"train": Split.model_construct(records=rows)},
         )
         published += [Converted(span, n, [files[n]], [], None, {}, 10, False, n) for n in names]
-    return increment_of(published, [Unit(n, (files[n],)) for n in now.split()], on_missing)
+    return increment_of(published, [Unit(n, (files[n],)) for n in now.split()], on_missing, None)
 
 
 @pytest.mark.parametrize(
     ("spans", "now", "dropped"),
     [
-        (["d=1/a.pq", "d=2/a.pq"], "d=2/b.pq", "d=2/a.pq"),
+        (["d=1/part-0.pq", "d=2/part-0.pq"], "d=2/part-1.pq", "d=2/part-0.pq"),
         (["d=1/a.pq", "d=2/a.pq"], "d=2/a.pq d=3/a.pq", ""),
-        (["1/0.pq", "2/0.pq 2/1.pq"], "2/2.pq", "2/0.pq 2/1.pq"),
-        (["d=2/part-0.pq", "d=2/part-1.pq"], "d=2/part-0-x.pq", "d=2/part-0.pq d=2/part-1.pq"),
+        (["2/part.0.pq 2/part.1.pq"], f"2/part-00000-{UUID}-c000.pq", "2/part.0.pq 2/part.1.pq"),
         (["day1.csv", "day2.csv"], "day2-v2.csv", "day2.csv"),
         (["day1.csv.gz", "day2_v1.csv.gz"], "day2_v2.csv.gz day3.csv.gz", "day2_v1.csv.gz"),
         (["eu/1.pq", "eu/2.pq", "us/1.pq"], "eu/2 us/1.pq", "eu/2.pq"),
-        (["kept.pq", "draft.pq"], "kept.pq final.pq", "draft.pq"),
     ],
 )
-def test_replace_drops_only_what_a_new_file_replaces(spans, now, dropped):
+def test_replace_drops_what_a_name_leaves_no_doubt_about(spans, now, dropped):
     assert [one.name for one in increment(spans, now).dropped] == dropped.split()
 
 
 @pytest.mark.parametrize(
     ("spans", "now"),
-    [(["day1.pq", "day2.pq"], "day2.pq day3.pq"), (["day1.pq", "day2.pq"], "day21.pq")],
+    [
+        (["day1.pq", "day2.pq"], "day2.pq day3.pq"),
+        (["day1.pq", "day2.pq"], "day21.pq"),
+        (["region=eu/2024-01-01.csv"], "region=eu/2024-01-02.csv"),
+        (["region=eu/data-20240101.csv"], "region=eu/data-20240102.csv"),
+        (["region=eu/202401011200.csv"], "region=eu/202401021200.csv"),
+        (["01-a3f9c.csv", "02-77b0e.csv"], "02-77b0e.csv 03-c1d2e.csv"),
+        (["Jan-31.csv"], "Feb-01.csv"),
+        (["north.csv"], "north-east.csv"),
+        (["part-0.pq"], "part-1.pq"),
+    ],
 )
 def test_replace_does_not_take_the_next_delivery_for_a_new_version(spans, now):
-    with pytest.raises(sw.SchemaError, match=r"--on-missing drop deletes \d0 records"):
+    with pytest.raises(sw.SchemaError, match=r"drop deletes \d0 records(.|\n)*--on-missing keep"):
         increment(spans, now)
 
 
 def test_replace_never_gives_up_an_expired_file_whose_records_cannot_be_found():
     with pytest.raises(sw.SchemaError, match=r"d=1/a.pq, which is gone(.|\n)*deletes 20 records"):
-        increment(["d=1/a.pq d=2/a.pq"], "d=2/b.pq")
+        increment(["d=1/a.pq d=2/a.pq"], "d=2/a-v2.pq")
 
 
 def test_the_advice_keeps_an_expired_day_and_counts_what_it_deletes(night, tmp_path, out):
@@ -82,7 +92,7 @@ def test_the_advice_keeps_an_expired_day_and_counts_what_it_deletes(night, tmp_p
     shutil.rmtree(tmp_path / "in")
 
     with pytest.raises(sw.SchemaError, match="--on-missing replace, which deletes 2 records"):
-        night({"day=2/b": [20]})
+        night({"day=2/a-v2": [20]})
     with pytest.raises(sw.UsageError, match="--overwrite would delete 5 records"):
         night(compression="gzip")
     result = night(on_missing="replace")

@@ -1,14 +1,23 @@
 """Proving that the records of a rewritten file have the splits that they were published in."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 import xxhash
 
 from shardwright.conversion.plan import Dealing
-from shardwright.errors import SchemaError, SourceError, count, is_passing, some
-from shardwright.records import frames
+from shardwright.dataset.decoding import Decoded, decode, kind_of
+from shardwright.errors import SchemaError, SourceError, UsageError, count, is_passing, some
+from shardwright.records import digests, frames
+from shardwright.records.columns import Column, values_of
+from shardwright.records.keys import hash_text
+from shardwright.schemas import arrays, dtypes
 from shardwright.schemas.arrays import Array
 
 _NONE = np.zeros(0, np.uint64)
+_MOST_COLUMNS = 16
+_BySplit = dict[str, Array]
 
 
 def refuse_moves(dealing: Dealing, old: dict[str, list[str]], new: dict[str, list[str]]) -> None:
@@ -20,8 +29,28 @@ def refuse_moves(dealing: Dealing, old: dict[str, list[str]], new: dict[str, lis
             raise
         # Converting again is how a damaged data set is mended.
         return
-    after = {split: _hashes(paths) for split, paths in new.items()}
-    all_before, all_after = (np.concatenate([*one.values()]) for one in (before, after))
+    moved, edited = _compare(dealing, before, {split: _hashes(p) for split, p in new.items()})
+    if edited and not moved:
+        # Without the decoder, the records stay unrecognised.
+        with contextlib.suppress(UsageError):
+            moved, edited = _compare_unchanged_columns(dealing, old, new) or (moved, edited)
+    if moved:
+        outcome = f"{count(moved, 'record')} would move to another split"
+    elif edited:
+        outcome = f"{count(edited, 'record')} cannot be recognised, and may move to another split"
+    else:
+        return
+    raise SchemaError(
+        f"after the changes to {some(dealing.rewritten, 3)}, {outcome}, since a row's split "
+        "follows from its place in its file; nothing was published.\n"
+        "Split by a column that identifies a record, with --split-by COL and --overwrite, which "
+        "deals the records anew once. Or only append rows, or convert into a new folder."
+    )
+
+
+def _compare(dealing: Dealing, before: _BySplit, after: _BySplit) -> tuple[int, int]:
+    """How many records have moved, and how many are unrecognised if they are too many."""
+    all_before, all_after = _joined(before), _joined(after)
     found = _in_common(all_before, all_after)
     moved = found - sum(_in_common(before[split], after.get(split, _NONE)) for split in before)
     # A new file may match some records of a dropped one by chance, if records repeat at all.
@@ -33,18 +62,53 @@ def refuse_moves(dealing: Dealing, old: dict[str, list[str]], new: dict[str, lis
         min(len(all_before) - dealing.dropped_rows, len(all_after) - dealing.added_rows) - found
     )
     # An edited record cannot be recognised. Its neighbours vouch for its place, if they are many.
-    if moved:
-        outcome = f"{count(moved, 'record')} would move to another split"
-    elif any(rows and 2 * edited > rows for rows in dealing.rewritten.values()):
-        outcome = f"{count(edited, 'record')} cannot be recognised, and may move to another split"
-    else:
-        return
-    raise SchemaError(
-        f"after the changes to {some(dealing.rewritten, 3)}, {outcome}, since a row's split "
-        "follows from its place in its file; nothing was published.\n"
-        "Split by a column that identifies a record, with --split-by COL and --overwrite, which "
-        "deals the records anew once. Or only append rows, or convert into a new folder."
-    )
+    return moved, edited * any(rows and 2 * edited > rows for rows in dealing.rewritten.values())
+
+
+def _compare_unchanged_columns(
+    dealing: Dealing, old: dict[str, list[str]], new: dict[str, list[str]]
+) -> tuple[int, int] | None:
+    """For a column that was added or computed anew. None unless the others tell records apart."""
+    head = next(_decoded([path for paths in old.values() for path in paths]))
+    variety = {key: len(np.unique(_column_hashes(head, key))) for key in head.context}
+    chosen = sorted(variety, key=lambda key: -variety[key])[:_MOST_COLUMNS]
+    tables = [{split: _table(paths, chosen) for split, paths in one.items()} for one in (old, new)]
+
+    def of(columns: list[int]) -> list[_BySplit]:
+        return [{split: t[columns].sum(0) for split, t in one.items()} for one in tables]
+
+    kept = [column for column in range(len(chosen)) if not _compare(dealing, *of([column]))[1]]
+    before, after = of(kept)
+    records = _joined(before)
+    is_all = len(kept) == len(variety) and not head.steps
+    if kept and (is_all or 2 * len(np.unique(records)) > len(records)):
+        return _compare(dealing, before, after)
+    return None
+
+
+def _decoded(paths: list[str]) -> Iterator[Decoded]:
+    return (one for path in paths for block in frames.read_blocks(path) for one in decode(block))
+
+
+def _table(paths: list[str], chosen: list[str]) -> Array:
+    """A row of hashes for each key."""
+    runs = ([_column_hashes(one, key) for key in chosen] for one in _decoded(paths) if chosen)
+    return np.hstack([np.zeros((len(chosen), 0), np.uint64), *runs])
+
+
+def _column_hashes(decoded: Decoded, key: str) -> Array:
+    hashes, lists = np.ones(decoded.rows, np.uint32), decoded.context.get(key)
+    if lists is not None and kind_of(lists):
+        offsets, items = arrays.open_lists(lists)
+        values = values_of(items, dtypes.parse(dtypes.name_of(items.type)))
+        digests.absorb(hashes, Column(values, (offsets,)))
+    keyed = hashes.astype(np.uint64) ^ np.uint64(hash_text(key, 0, "column"))
+    digests.mix(keyed)
+    return keyed
+
+
+def _joined(hashes: _BySplit) -> Array:
+    return np.concatenate([*hashes.values()])
 
 
 def _hashes(paths: list[str]) -> Array:

@@ -1,19 +1,26 @@
 """Which of the files that are gone have come back under another name."""
 
-import itertools
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.conversion.increments.source_lists import Converted, fingerprint
+from shardwright.conversion.increments.row_samples import Search, Sightings
+from shardwright.conversion.increments.source_lists import Converted, digest, fingerprint
 from shardwright.dataset.manifest import SPAN_NAME, is_dataset, read_manifest
+from shardwright.sources.base import Unit
+from shardwright.sources.layout_columns import partitions_of
 from shardwright.storage import File
 
-_GENERATED = re.compile(r"(part|data)[-_.]\d|\d{6}_\d|.*[0-9a-f]{12}")
+_UUID = r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+_GENERATED = re.compile(
+    rf"(part|data)[-_.](\d{{1,3}}|0\d{{4}})|\d{{6}}_\d|(part-)?(\d{{1,5}}-){{0,3}}{_UUID}([-_.].*)?"
+)
 """The names that Spark, Hive, Dask, DuckDB and Arrow make up, which say nothing of the rows."""
-_VERSION = re.compile(r"[-_ ]?v\d+$")
+_VERSION = re.compile(r"([-_. ]|(?<=\d))(v\d+|rev\d+|fix|fixed|corrected)$")
+BESIDE = "lies in the folder of"
 
 
 class Match(NamedTuple):
@@ -26,72 +33,113 @@ class Match(NamedTuple):
     """Whether `--on-missing replace` can act on it."""
 
 
-def matches(new: list[File], gone: list[Converted], listed: list[Converted]) -> list[Match]:
+def matches(
+    new: list[Unit], gone: list[Converted], listed: list[Converted], search: Search
+) -> list[Match]:
     """`listed` are the published units that are still in the source."""
     gone = [one for one in gone if one.rows != 0]
     if not new or not gone:
         return []
-    found, by_folder, by_size = [], defaultdict(list), defaultdict(list)
-    for one in gone:
-        by_folder[_folder_of(one.path)].append(one)
-        by_size[one.files[0].size].append(one)
-    twins = {_content_of(one): one for one in gone}
-    unmatched = defaultdict(list)
-    for file in new:
-        twin = twins.get((file.size, file.modified_ns))
-        if not twin and any(one.fingerprint for one in by_size[file.size][-1:]):
-            twin = twins.get((file.size, fingerprint(file)))
-        if twin:
-            found.append(Match([file], [twin], "seems to have the content of", True))
-        else:
-            unmatched[_folder_of(file.path)].append(file)
-    moved = {match.gone[0].path for match in found}
+    found, folders = by_content(new, gone, search), defaultdict(list)
+    sure = [match for match in found if match.sure]
+    placed = {file.path for match in sure for file in match.new}
+    for unit in (unit for unit in new if unit.files[0].path not in placed):
+        folders[_folder_of(unit.files[0].path)].append(unit.files[0])
+    moved, left = {match.gone[0].path for match in sure}, defaultdict(list)
+    for one in (one for one in gone if one.path not in moved):
+        left[_folder_of(one.path)].append(one)
     surviving = {_folder_of(one.path) for one in listed}
-    is_divided = len(surviving | by_folder.keys()) > 1
-    for folder, files in unmatched.items():
-        if left := [one for one in by_folder.get(folder, ()) if one.path not in moved]:
-            is_partition = is_divided or "=" in storage.basename(folder)
-            found += _in_folder(files, left, folder not in surviving, is_partition)
-            continue
-        for file in files:
-            if alike := [one for one in by_size[file.size][:1] if not one.fingerprint]:
-                found.append(Match([file], alike, "has the size of", False))
+    untold = {one.files[0].size: one for one in gone if not (one.fingerprint or one.sample)}
+    for folder, files in folders.items():
+        if folder in left:
+            found += _by_name(files, left[folder], folder not in surviving)
+        else:
+            alike = (file for file in files if file.size in untold)
+            found += [Match([file], [untold[file.size]], "has the size of", False) for file in alike]
+    settled = {one.path for match in found if match.sure for one in match.gone}
+    return [m for m in found if m.sure or any(one.path not in settled for one in m.gone)]
+
+
+def by_content(new: list[Unit], old: list[Converted], search: Search) -> list[Match]:
+    found, files = list(_by_bytes(new, old)), {unit.files[0].path: unit.files[0] for unit in new}
+    twins = {file.path for match in found for file in match.new}
+    moved = {match.gone[0].path for match in found}
+    old = [one for one in old if one.sample and one.path not in moved]
+    new = [unit for unit in new if unit.files[0].path not in twins]
+    if old and new:
+        seen = search(new, [row for one in old for row in one.sample])
+        found += filter(None, (_by_rows(one, seen, files) for one in old))
     return found
 
 
-def _content_of(one: Converted) -> tuple[int, object]:
+def _by_bytes(new: list[Unit], old: list[Converted]) -> Iterator[Match]:
     """Without a fingerprint, the time must do, which a move keeps."""
-    return one.files[0].size, one.fingerprint or one.files[0].modified_ns
+    twins = {(one.files[0].size, one.fingerprint or one.files[0].modified_ns): one for one in old}
+    sizes = {one.files[0].size for one in old if one.fingerprint}
+    for unit in new:
+        file = unit.files[0]
+        twin = twins.get((file.size, file.modified_ns))
+        if not twin and file.size in sizes:
+            twin = twins.get((file.size, fingerprint(file)))
+        # The same bytes under day=2/ are other rows than under day=1/.
+        if not twin or partitions_of(twin.name) != partitions_of(unit.name):
+            continue
+        if twin.path not in twin.digests or twin.digests[twin.path] == digest(file):
+            yield Match([file], [twin], "seems to have the content of", True)
 
 
-def _in_folder(
-    new: list[File], gone: list[Converted], is_emptied: bool, is_partition: bool
-) -> list[Match]:
-    """A partition is rewritten whole; in a folder of deliveries, only a file's name can tell."""
-    why = "lies in the folder of"
-    generated = all(_GENERATED.match(storage.basename(one.path)) for one in gone)
-    together = len({one.span.name for one in gone}) == 1
-    is_rewritten = is_emptied and generated + together + is_partition >= 2
-    if is_rewritten and generated:
-        return [Match(new, gone, why, True)]
-    by_stem, named = {_stem(one.path): one for one in gone}, defaultdict(list)
+def _by_rows(one: Converted, seen: Sightings, files: dict[str, File]) -> Match | None:
+    """Only a row that occurs once tells anything: common rows are in every file."""
+    own, size, rows = Counter(row for _, row in one.sample), len(one.sample), one.rows or 0
+    telling = [(place, row) for place, row in one.sample if own[row] == seen.times[row] == 1]
+    holders = list(dict.fromkeys(seen.holder[row] for _, row in telling))
+    is_whole = all(seen.times[row] >= times for row, times in own.items())
+    placed = Counter(seen.in_place[row] for row in one.sample if row in seen.in_place)
+    path, in_place = placed.most_common(1)[0] if placed else ("", 0)
+    is_corrected = 2 * sum(seen.in_place.get(row) == path for row in telling) > size
+    if is_whole and 2 * len(telling) > size and sum(map(seen.rows.__getitem__, holders)) >= rows:
+        return Match([files[path] for path in holders], [one], "holds the rows of", True)
+    if is_corrected and seen.rows[path] >= rows:
+        return Match([files[path]], [one], "holds most rows of", True)
+    if in_place == size and seen.rows[path] >= rows:
+        return Match([files[path]], [one], "seems to hold the rows of", size == seen.rows[path])
+    if 4 * len(telling) >= size:
+        return Match([files[path] for path in holders], [one], "holds some rows of", False)
+    return None
+
+
+def _by_name(new: list[File], gone: list[Converted], is_emptied: bool) -> list[Match]:
+    """For files of one folder. A name counts only where it leaves no doubt."""
+    paths = [one.path for one in gone] + [file.path for file in new]
+    is_partition = re.search(r"=|\d", storage.basename(storage.parent(gone[0].path)))
+    if is_emptied and is_partition and all(_GENERATED.fullmatch(_stem(path)) for path in paths):
+        return [Match(new, gone, "rewrites the partition of", True)]
+    versions, found, others = defaultdict(list), [], []
+    for one in gone:
+        versions[_VERSION.sub("", _stem(one.path))].append(one)
     for file in new:
-        starts = itertools.accumulate(re.split(r"([\W_]+)", _stem(file.path)))
-        if stems := [start for start in starts if start in by_stem]:
-            named[stems[-1]].append(file)
-    if named:
-        return [Match(files, [by_stem[stem]], why, True) for stem, files in named.items()]
-    # day-9 is more likely the next delivery than a new version of day-1.
-    is_next = _series(gone[0].path) in {_series(file.path) for file in new}
-    return [Match(new, gone, why, is_rewritten or (len(gone) == 1 and not is_next))]
+        if earlier := versions.get(_VERSION.sub("", _stem(file.path))):
+            found.append(Match([file], earlier, "is named as a version of", len(earlier) == 1))
+        else:
+            others.append(file)
+    if found:
+        # Where new versions are named as such, day-3 beside day-1 is the next delivery.
+        series = {re.sub(r"\d+", "0", stem) for stem in versions}
+        others = [file for file in others if re.sub(r"\d+", "0", _stem(file.path)) not in series]
+    return found + [Match(others, gone, BESIDE, False)] * bool(others)
 
 
 def _stem(path: str) -> str:
-    return _VERSION.sub("", re.sub(r"(\.[a-z][a-z\d]*)+$", "", storage.basename(path).lower()))
+    return re.sub(r"(\.[a-z][a-z\d]*)+$", "", storage.basename(path).lower())
 
 
-def _series(path: str) -> str:
-    return re.sub(r"\d+", "0", _stem(path))
+def is_second_name(match: Match) -> bool:
+    """Whether the old file is still there, and unlisted only as a link to or copy of the new."""
+    old, new = match.gone[0].path, match.new[0].path
+    if not match.sure or len(match.gone) > 1 or not storage.stat(old):
+        return False
+    is_local = not storage.is_remote(old) and not storage.is_remote(new)
+    return old.rpartition(".")[0] == new or (is_local and os.path.samefile(old, new))
 
 
 def _folder_of(path: str) -> str:
@@ -108,9 +156,9 @@ def is_shard(file: File) -> bool:
     return _span_of(file.path) is not None
 
 
-def superseded(new: Iterable[File], gone: list[Converted]) -> list[Converted]:
+def superseded(new: Iterable[Unit], gone: list[Converted]) -> list[Converted]:
     """The gone shards of a source data set that itself says which spans replaced theirs."""
-    folders = {_folder_of(file.path) for file in new if is_shard(file)}
+    folders = {_folder_of(unit.files[0].path) for unit in new if is_shard(unit.files[0])}
     replaced = {
         name
         for folder in filter(is_dataset, folders)
