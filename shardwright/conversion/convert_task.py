@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.conversion import receipts, rejections, reorder
 from shardwright.conversion.increments.carry_records import Carry, carries, carry
+from shardwright.conversion.increments.row_samples import RowSampler
 from shardwright.conversion.increments.source_lists import digest, is_sampled_whole
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import SPLIT, STRATUM, Plan
@@ -24,13 +25,14 @@ from shardwright.schemas.checks import Problem, check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Batch, Piece
-from shardwright.sources.batches import refuse_changed
+from shardwright.sources.batches import column_of, refuse_changed
 from shardwright.sources.preparing import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
 from shardwright.storage import File
 
 _PATIENCE = 10_000
 """Rejections past the whole run's budget after which one task stops the run."""
+_WITHHELD = "does not fit its type or any split; a column that is left out is not shown"
 _WORST_GROWTH = 80
 """A bit in Arrow is at most ten bytes on the wire."""
 
@@ -65,6 +67,7 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
     features = plan.schema.features | plan.helpers
     router = Router(plan, job.options, plan.dealing.names)
     sampler, stored = Sampler(plan.schema, plan.leaves, total), as_prepared(plan.schema.features)
+    row_sampler = RowSampler(source, plan.schema, pieces)
     read = rejected = 0
     repairs, strata = Counter[str](), reorder.no_strata(plan)
     with TaskOutput(job, plan, destination) as output:
@@ -74,6 +77,7 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
             good[[problem.row for problem in problems]] = False
             if not plan.reorders and (problems or len(plan.splits) > 1):
                 _report_splits(batch, np.where(good, arrays.numbers_of(rows[SPLIT]), -1), output)
+            output.attach_lines("samples", row_sampler.take(rows, good, batch))
             rows = rows.filter(arrays.from_numbers(good)) if problems else rows
             output.add(rows, sampler.take(batch, stored, good))
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
@@ -110,10 +114,13 @@ def _routed_rows(batch: Batch, plan: Plan, router: Router) -> tuple[pa.RecordBat
     checked, problems = check_rows(batch, plan.schema.features, plan.helpers)
     rows, unrouted = router.route(checked, batch)
     unread = {problem.row for problem in batch.problems}
+    stored = {column_of(name, feature) for name, feature in plan.schema.features.items()}
     named: dict[tuple[int, str], Problem] = {}
     for problem in problems + [one for one in unrouted if one.row not in unread]:
         if helper := plan.helpers.get(problem.feature):
             problem = problem._replace(feature=helper.source or "")
+            if problem.feature not in stored and not problem.reason.startswith("is null"):
+                problem = problem._replace(reason=_WITHHELD)
         elif problem.feature in plan.schema.group_by and problem.reason.startswith("is null"):
             problem = problem._replace(reason="is null, so the row has no group")
         named.setdefault((problem.row, problem.feature), problem)

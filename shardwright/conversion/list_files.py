@@ -191,6 +191,8 @@ def select(
         units = layout.units(listing)
     if job.options.incremental and base.manifest:
         base, units, notes = changes.select(job, base, job.source(search.format), units)
+    elif base.manifest and not group:
+        units = changes.noting_loss(job.output, base.manifest, units, notes)
     first = list(itertools.islice(units, 1))
     units = itertools.chain(first, units)
     if shuffle is None:

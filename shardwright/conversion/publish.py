@@ -196,7 +196,7 @@ def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
         run_id=job.id,
         last_span=(base.last_span if base else 0) + bool(span),
         retired=leftovers + [one.name for one in old if one not in spans],
-    )
+    ).sealed()
     if storage.swap(
         storage.join(job.output, MANIFEST), plan.base.manifest_bytes, manifest.to_bytes(indent=1)
     ):

@@ -15,7 +15,7 @@ from shardwright.dataset.manifest import (
     shard_name,
 )
 from shardwright.errors import ShardwrightError, VerificationError, is_passing, some
-from shardwright.schemas.features import NULL, Label
+from shardwright.schemas.features import NULL
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.schemas.schema import Schema
 from shardwright.storage.threads import map_ahead
@@ -146,8 +146,6 @@ def _reads(now: Leaf | None, then: Leaf | None) -> bool:
         feature = leaf.feature
         return leaf.route, leaf.dtype.name, leaf.raw, leaf.steps, feature.type, feature.decoding()
 
-    names_now, names_then = (
-        leaf.feature.names or () if isinstance(leaf.feature, Label) else () for leaf in (now, then)
-    )
+    names_now, names_then = (leaf.feature.class_names or () for leaf in (now, then))
     keeps_nulls = now.optional >= then.optional or now.default is not None
     return form(now) == form(then) and keeps_nulls and names_now[: len(names_then)] == names_then

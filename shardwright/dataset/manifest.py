@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import re
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +94,13 @@ class Manifest(Document):
     """The highest span number ever used."""
     retired: list[str] = Field(default_factory=list)
     """Spans that this manifest replaced, in case the run that wrote it did not remove them."""
+    checksum: str | None = None
+    """Of what governs later runs and reading, and no span repeats."""
+
+    def sealed(self) -> "Manifest":
+        governing = [self.options, self.key_types, [span.name for span in self.spans]]
+        checksum = zlib.crc32(json.dumps(governing, sort_keys=True).encode())
+        return self.model_copy(update={"checksum": f"{checksum:08x}"})
 
     @property
     def dataset_schema(self) -> Schema:

@@ -91,8 +91,8 @@ def test_a_deleted_file_keeps_its_records_and_is_reported(night, folder, out):
 
 def rewrite_the_partition(folder):
     (folder / "b/part-1.parquet").unlink()
-    write_parquet(folder / "b/part-9.parquet", {"x": [2, 2]})
-    return "lies in the folder of", [2, 2]
+    write_parquet(folder / "b/part-9.parquet", {"x": [2, 3]})
+    return "holds the rows of", [2, 3]
 
 
 def move_the_file(folder):

@@ -140,3 +140,19 @@ def test_an_edit_to_what_governs_the_next_run_is_noticed(night, out):
         for use in (lambda: sw.verify(out), lambda: night(**options)):
             with pytest.raises(sw.VerificationError, match="have been edited"):
                 use()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"columns": "x", "split": "train=..5,test=5..9"},
+        {"schema": {"features": {"key": {"drop": True, "dtype": "int64"}}}} | SPLIT,
+    ],
+)
+def test_a_split_key_that_is_left_out_is_not_shown_in_a_rejection(night, out, options):
+    rows = "".join(f"{x},{x % 9}\n" for x in range(40))
+
+    result = night({"a.csv": f"x,key\n{rows}40,SECRET\n"}, split_by="key", max_errors=1, **options)
+
+    assert result.rejected == 1
+    assert not [path for path in out.rglob("*.*") if b"SECRET" in path.read_bytes()]

@@ -16,11 +16,13 @@ from shardwright.conversion.increments import (
     source_lists,
     stable_splits,
 )
-from shardwright.conversion.increments.replacements import Match
+from shardwright.conversion.increments.replacements import Match, is_second_name
+from shardwright.conversion.increments.row_samples import RowFinder
 from shardwright.conversion.increments.source_lists import Converted, read_sources
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
 from shardwright.conversion.plan import Base, Plan
+from shardwright.dataset import consistency
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import SchemaError, UsageError, count, is_passing, some
 from shardwright.records import grouping
@@ -41,6 +43,7 @@ class Increment(NamedTuple):
     missing: list[Converted]
     """Gone from the source, while their records stay."""
     dropped: list[Converted]
+    found: list[Match]
 
 
 def select(
@@ -49,6 +52,7 @@ def select(
     """What stays of the base, the units to convert, and notes on what is gone."""
     manifest = base.manifest
     assert manifest is not None
+    consistency.refuse(job.output, list(consistency.in_manifest(manifest)))
     # Data from Python is always new, and says nothing of the files that earlier spans came from.
     published = [] if source.name == "python" else read_sources(job.output, manifest.spans)
     listed = list(units)
@@ -57,7 +61,9 @@ def select(
     with telling_loss(loss):
         _refuse_other_meaning(job, manifest)
         requests.refuse_other_columns(manifest, job.options.columns, job.declared)
-    increment = increment_of(published, listed, job.options.on_missing)
+    on_missing = job.options.on_missing
+    finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
+    increment = increment_of(published, listed, on_missing, finder)
     notes, key_types = list(_notes(increment)), {}
     if increment.units and job.options.shares and not manifest.key_types:
         # The first release left no trace of a key that it did not store, but its files may remain.
@@ -85,6 +91,20 @@ def select(
     return base, iter(increment.units), notes
 
 
+def noting_loss(
+    output: str, manifest: Manifest, units: Iterable[Unit], notes: list[str]
+) -> Iterator[Unit]:
+    """For --overwrite: passes the units on, and then says which records it cannot make again."""
+    left = {one.path: one for one in stable_splits.history(output, manifest)}
+    for unit in units:
+        left.pop(unit.files[0].path, None)
+        yield unit
+    # A spool of Python records is gone with its run.
+    lost = [one for one in left.values() if one.span.sources and not storage.stat(one.path)]
+    if lost:
+        notes.append(f"--overwrite removed {_records_and_files(lost)}.")
+
+
 def in_line_with_base(job: Job, draft: Plan, plan: Plan, extents: Iterable[Extent]) -> Plan:
     """The plan, made to give records the splits that they had."""
     base, manifest, notes = plan.base, plan.base.manifest, plan.notes
@@ -106,7 +126,10 @@ def in_line_with_base(job: Job, draft: Plan, plan: Plan, extents: Iterable[Exten
     dealing = plan.dealing
     if plan.splits_by_place and (earlier or len(job.sources) > 1):
         history = stable_splits.history(job.output, earlier)
-        dealing = stable_splits.deal(extents, job.with_all_sources().sources, history, base)
+        finder = RowFinder(
+            job.source(plan.format), earlier.dataset_schema if earlier else plan.schema
+        )
+        dealing = stable_splits.deal(extents, job.with_all_sources().sources, history, base, finder)
     before = stable_splits.published_types(earlier) | base.key_types if earlier else {}
     plan = stable_splits.with_key_types(plan, before, job.options.float32)
     splits = tuple(dict.fromkeys([*plan.splits, *carried]))
@@ -129,12 +152,12 @@ def refuse_clashes(
 
 
 def increment_of(
-    published: list[Converted], listed: list[Unit], on_missing: str | None
+    published: list[Converted], listed: list[Unit], on_missing: str | None, finder: RowFinder
 ) -> Increment:
     known, stale, new = {one.path: one for one in published}, {}, []
     for unit in listed:
         if (before := known.get(unit.files[0].path)) is None:
-            new.append(unit.files[0])
+            new.append(unit)
         elif before.partial:
             stale[before.span.name] = f"--limit left out rows from {before.path} on"
         elif before.span.name not in stale and not (
@@ -143,16 +166,17 @@ def increment_of(
             stale[before.span.name] = f"{before.path} has changed"
     gone = _gone(published, listed)
     dropped = gone if on_missing == "drop" else replacements.superseded(new, gone)
-    if on_missing in (None, "replace"):
+    found = replacements.matches(
         # Shards that replace others are accounted for.
-        found = replacements.matches(
-            [file for file in new if not (dropped and replacements.is_shard(file))],
-            _without(gone, dropped),
-            _without(published, gone),
-        )
-        if found and not (on_missing and all(match.sure for match in found)):
-            raise _doubt(found, gone)
-        dropped = list({id(one): one for m in found for one in m.gone}.values()) + dropped
+        [unit for unit in new if not (dropped and replacements.is_shard(unit.files[0]))],
+        _without(gone, dropped),
+        _without(published, gone),
+        finder,
+    )
+    acted = [m for m in found if (m.sure and on_missing == "replace") or is_second_name(m)]
+    if on_missing != "keep" and len(acted) < len(found):
+        raise _doubt(found, gone)
+    dropped = _replaced(acted) + dropped
     stale |= {one.span.name: f"{one.path} has been replaced" for one in dropped}
     missing = _without(gone, dropped)
     stranded = [one for one in missing if one.span.name in stale]
@@ -170,7 +194,7 @@ def increment_of(
         for unit in listed
         if (before := known.get(unit.files[0].path)) is None or before.span.name in stale
     ]
-    return Increment(units, set(stale), missing, dropped)
+    return Increment(units, set(stale), missing, dropped, found)
 
 
 def _gone(published: list[Converted], listed: list[Unit]) -> list[Converted]:
@@ -183,22 +207,31 @@ def _without(units: list[Converted], others: list[Converted]) -> list[Converted]
     return [one for one in units if one.path not in paths]
 
 
+def _replaced(found: list[Match]) -> list[Converted]:
+    return list({id(one): one for match in found if match.sure for one in match.gone}.values())
+
+
+def _told(match: Match) -> str:
+    return f"{match.new[0].path} {match.why} {match.gone[0].path}"
+
+
 def _doubt(found: list[Match], gone: list[Converted]) -> SchemaError:
-    match = next((match for match in found if not match.sure), found[0])
+    match, replaced = next((m for m in found if not m.sure), found[0]), _replaced(found)
     if match.sure:
-        replaced = list({id(one): one for match in found for one in match.gone}.values())
         remedy = f"run with --on-missing replace, which deletes {_records_and_files(replaced)}"
     else:
         remedy = (
-            "start its name with that file's, as in day-2-v2 for day-2, and run with --on-missing "
-            f"replace, which then deletes {_records(match.gone[:1])}. --on-missing drop deletes "
-            + _records_and_files(gone)
+            "name it as a version of that file and put it in that folder, as in day-2-v2 for "
+            f"day-2, and run with --on-missing replace, which then deletes "
+            f"{_records(match.gone[:1])}. --on-missing drop deletes {_records_and_files(gone)}"
         )
+    both = "To have the records of both, run with --on-missing keep."
+    if replaced and not match.sure:
+        both += f" First run replace without that file, or {replaced[0].path} is kept too."
+    state = "is no longer read" if storage.stat(match.gone[0].path) else "is gone"
     return SchemaError(
-        f"the new file {match.new[0].path} {match.why} {match.gone[0].path}, which is gone, so it "
-        "may hold the same records; nothing was published.\n"
-        f"If it replaces that file, {remedy}.\n"
-        "To have the records of both, run with --on-missing keep.",
+        f"the new file {_told(match)}, which {state}, so it may hold the same records; nothing "
+        f"was published.\nIf it replaces that file, {remedy}.\n{both}",
         {"missing": [one.path for one in gone[:100]]},
     )
 
@@ -214,8 +247,17 @@ def _records_and_files(units: list[Converted]) -> str:
 
 
 def _notes(increment: Increment) -> Iterator[str]:
-    if increment.dropped:
-        yield f"Removed {_records_and_files(increment.dropped)}."
+    dropped = {one.path for one in increment.dropped}
+    evident = [match for match in increment.found if match.why != replacements.BESIDE]
+    acted = [match for match in evident if match.gone[0].path in dropped]
+    renamed = [match for match in acted if is_second_name(match)]
+    if renamed:
+        yield f"Read under another name, and stored once: {some(map(_told, renamed), 3)}."
+    if removed := _without(increment.dropped, _replaced(renamed)):
+        reasons = f", since {some(map(_told, acted), 3)}" if acted else ""
+        yield f"Removed {_records_and_files(removed)}{reasons}."
+    if doubled := [_told(match) for match in evident if match.gone[0].path not in dropped]:
+        yield f"--on-missing keep may have stored rows twice, since {some(doubled, 3)}."
     if increment.missing:
         paths = dict.fromkeys(one.path for one in increment.missing)
         yield (

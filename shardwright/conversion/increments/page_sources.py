@@ -47,6 +47,9 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
             else piece
         )
     is_cut = plan.rows < plan.survey.rows and number == max(plan.task_pages)
+    samples = defaultdict(list)
+    for name, place, row in lines("samples"):
+        samples[name].append((place, row))
     digests = dict(lines("digests"))
     for piece in pieces:
         unit, rows, records = piece.unit, piece.stop - piece.start, None
@@ -66,5 +69,6 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
             partial=is_cut and piece is pieces[-1],
             dealt_as=plan.dealing.names.get(unit.name, unit.name),
             records=records,
+            sample=samples.get(unit.name, ()),
             continued=piece.start > 0,
         )

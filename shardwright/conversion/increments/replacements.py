@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.conversion.increments.row_samples import Search, Sightings
+from shardwright.conversion.increments.row_samples import RowFinder, Sightings
 from shardwright.conversion.increments.source_lists import Converted, digest, fingerprint
 from shardwright.dataset.manifest import SPAN_NAME, is_dataset, read_manifest
 from shardwright.sources.base import Unit
@@ -34,13 +34,13 @@ class Match(NamedTuple):
 
 
 def matches(
-    new: list[Unit], gone: list[Converted], listed: list[Converted], search: Search
+    new: list[Unit], gone: list[Converted], listed: list[Converted], finder: RowFinder
 ) -> list[Match]:
     """`listed` are the published units that are still in the source."""
     gone = [one for one in gone if one.rows != 0]
     if not new or not gone:
         return []
-    found, folders = by_content(new, gone, search), defaultdict(list)
+    found, folders = by_content(new, gone, finder), defaultdict(list)
     sure = [match for match in found if match.sure]
     placed = {file.path for match in sure for file in match.new}
     for unit in (unit for unit in new if unit.files[0].path not in placed):
@@ -55,19 +55,21 @@ def matches(
             found += _by_name(files, left[folder], folder not in surviving)
         else:
             alike = (file for file in files if file.size in untold)
-            found += [Match([file], [untold[file.size]], "has the size of", False) for file in alike]
+            found += [
+                Match([file], [untold[file.size]], "has the size of", False) for file in alike
+            ]
     settled = {one.path for match in found if match.sure for one in match.gone}
     return [m for m in found if m.sure or any(one.path not in settled for one in m.gone)]
 
 
-def by_content(new: list[Unit], old: list[Converted], search: Search) -> list[Match]:
+def by_content(new: list[Unit], old: list[Converted], finder: RowFinder) -> list[Match]:
     found, files = list(_by_bytes(new, old)), {unit.files[0].path: unit.files[0] for unit in new}
     twins = {file.path for match in found for file in match.new}
     moved = {match.gone[0].path for match in found}
     old = [one for one in old if one.sample and one.path not in moved]
     new = [unit for unit in new if unit.files[0].path not in twins]
     if old and new:
-        seen = search(new, [row for one in old for row in one.sample])
+        seen = finder(new, [row for one in old for row in one.sample])
         found += filter(None, (_by_rows(one, seen, files) for one in old))
     return found
 

@@ -19,26 +19,32 @@ from shardwright.schemas.layout import Leaf, leaves
 from shardwright.schemas.schema import Schema
 from shardwright.sources import layout_columns
 from shardwright.sources.base import Batch, Piece, Source, Unit
-from shardwright.sources.images.batches import as_prepared, read_prepared
+from shardwright.sources.preparing import as_prepared, read_prepared
 
 _PLACES = np.array([*range(16), *(step << power for power in range(2, 40) for step in range(4, 8))])
 _PATIENCE = 1 << 16
 """The rows of a file after which a search that has found nothing in it moves on."""
 
 
-def sample(
-    rows: pa.RecordBatch, good: Mask, batch: Batch, pieces: Sequence[Piece], stored: list[Leaf]
-) -> Iterator[tuple[str, int, int]]:
-    """The unit, place and hash of a unit's first rows, of ever fewer after, and of its last."""
-    stops, picked, start = {piece.unit.name: piece.stop for piece in pieces}, {}, 0
-    for name, first, size in batch.origins:
-        places = _PLACES[(first <= _PLACES) & (first + size > _PLACES)].tolist()
-        places += [first + size - 1] * (size > 0 and first + size == stops.get(name))
-        picked |= {row: (name, place) for place in places if good[row := start + place - first]}
-        start += size
-    if picked:
-        hashes = _hashes(rows.take(arrays.from_numbers(np.array([*picked]))), stored).tolist()
-        yield from ((*origin, one) for origin, one in zip(picked.values(), hashes, strict=True))
+class RowSampler:
+    def __init__(self, source: Source, schema: Schema, pieces: Sequence[Piece]) -> None:
+        # A file of one row is known by its bytes, and data from Python replaces nothing.
+        self._is_idle = source.one_row_a_unit or source.name == "python"
+        self._stored = leaves(Schema(schema.features))
+        self._stops = {piece.unit.name: piece.stop for piece in pieces}
+
+    def take(self, rows: pa.RecordBatch, good: Mask, batch: Batch) -> list[tuple[str, int, int]]:
+        """The unit, place and hash of a unit's first rows, of ever fewer after, and of its last."""
+        picked, start = dict[int, tuple[str, int]](), 0
+        for name, first, size in () if self._is_idle else batch.origins:
+            places = _PLACES[(first <= _PLACES) & (first + size > _PLACES)].tolist()
+            places += [first + size - 1] * (size > 0 and first + size == self._stops.get(name))
+            picked |= {row: (name, at) for at in places if good[row := start + at - first]}
+            start += size
+        if not picked:
+            return []
+        hashes = _hashes(rows.take(arrays.from_numbers(np.array([*picked]))), self._stored)
+        return [(*at, one) for at, one in zip(picked.values(), hashes.tolist(), strict=True)]
 
 
 def _hashes(rows: pa.RecordBatch, stored: list[Leaf]) -> Array:
@@ -68,7 +74,7 @@ class Sightings:
 
 
 @dataclass
-class Search:
+class RowFinder:
     """Reads files as the published schema would store them."""
 
     source: Source
@@ -98,7 +104,7 @@ class Search:
         found = layout_columns.described(unit, self.source.describe(unit))
         seen.rows[unit.files[0].path] = found.rows
         unit = unit if found.note is None else unit._replace(note=found.note)
-        features, stored, first = self.schema.features, leaves(self.schema), 0
+        features, stored, first = self.schema.features, leaves(Schema(self.schema.features)), 0
         pieces = [Piece(unit, 0, found.rows)]
         for batch in read_prepared(self.source, pieces, features) if found.rows else ():
             rows, misfits = check(batch.columns, as_prepared(features))

@@ -7,7 +7,7 @@ import json
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -42,6 +42,8 @@ class Converted(NamedTuple):
     """The name whose hash gave its rows their splits."""
     records: dict[str, int] | None = None
     """How many it has in each split, if they lie there together and in the order of the list."""
+    sample: Sequence[tuple[int, int]] = ()
+    """The places and hashes of some of its rows."""
     continued: bool = False
     """It adds to the line of a unit that began in an earlier page of tasks."""
 
@@ -111,6 +113,7 @@ def as_line(one: Converted) -> dict[str, Any]:
         "partial": one.partial,
         "dealt_as": one.dealt_as,
         "records": one.records,
+        "sample": one.sample,
     } | ({"continued": True} if one.continued else {})
 
 
@@ -133,6 +136,7 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
         line.get("partial", False),
         line.get("dealt_as", line["name"]),
         line.get("records"),
+        [(int(place), int(row)) for place, row in line.get("sample", ())],
         line.get("continued", False),
     )
 
@@ -163,6 +167,7 @@ def _joined(lines: Iterable[Converted]) -> list[Converted]:
         units[latest[one.path]] = first._replace(
             rows=(first.rows or 0) + (one.rows or 0),
             partial=one.partial,
+            sample=[*first.sample, *one.sample],
             records=None if one.records is None else dict(records),
         )
     return units

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion.increments import replacements
+from shardwright.conversion.increments.row_samples import RowFinder
 from shardwright.conversion.increments.source_lists import Converted, read_sources, records_of
 from shardwright.conversion.options import Options
 from shardwright.conversion.plan import SPLIT_KEY, Base, Dealing, Plan
@@ -43,6 +44,7 @@ def deal(
     sources: Sequence[str],
     published: list[Converted],
     base: Base,
+    finder: RowFinder,
 ) -> Dealing:
     """A file keeps the name that it, or the file that it replaces, was published under."""
     listed, kept_spans = list(extents), set(base.kept_spans)
@@ -50,8 +52,10 @@ def deal(
     known = {one.path: one for one in published}
     staying = [one for one in published if one.span.name in kept_spans or one.path in paths]
     gone = [one for one in published if one.span.name not in kept_spans and one.path not in paths]
-    files = [extent.unit.files[0] for extent in listed]
-    found = replacements.matches([file for file in files if file.path not in known], gone, staying)
+    new = [extent.unit for extent in listed if extent.unit.files[0].path not in known]
+    found = replacements.matches(new, gone, staying, finder)
+    if new:
+        _follow_rotation(known, [extent.unit for extent in listed], finder)
     for match in (match for match in found if match.sure):
         known |= {file.path: one for file, one in zip(match.new, match.gone, strict=False)}
     successors = {file.path: match for match in found if match.sure for file in match.new}
@@ -79,6 +83,18 @@ def deal(
         added_rows=added,
         dropped_rows=dropped if exact else 0,
     )
+
+
+def _follow_rotation(known: dict[str, Converted], units: list[Unit], finder: RowFinder) -> None:
+    """Where log.csv has become log-1.csv, its rows keep their name, and the next log.csv is new."""
+    pairs = ((unit, known.get(unit.files[0].path)) for unit in units)
+    changed = [(unit, old) for unit, old in pairs if not (old and old.is_unchanged(unit))]
+    olds = [old for _, old in changed if old]
+    found = replacements.by_content([unit for unit, _ in changed], olds, finder) if olds else []
+    heirs = {match.gone[0].path: match for match in found if match.sure}
+    for path in heirs:
+        del known[path]
+    known |= {match.new[0].path: match.gone[0] for match in heirs.values()}
 
 
 def _fresh_names(units: list[Unit], sources: Sequence[str], taken: set[str]) -> dict[str, str]:
