@@ -145,12 +145,13 @@ def test_an_edit_to_what_governs_the_next_run_is_noticed(night, out):
 @pytest.mark.parametrize(
     "options",
     [
-        {"columns": "x", "split": "train=..5,test=5..9"},
+        {"columns": "x", "split": "train=a..k5,test=k5..k9"},
         {"schema": {"features": {"key": {"drop": True, "dtype": "int64"}}}} | SPLIT,
     ],
 )
 def test_a_split_key_that_is_left_out_is_not_shown_in_a_rejection(night, out, options):
-    rows = "".join(f"{x},{x % 9}\n" for x in range(40))
+    start = "k" if "columns" in options else ""
+    rows = "".join(f"{x},{start}{x % 9}\n" for x in range(40))
 
     result = night({"a.csv": f"x,key\n{rows}40,SECRET\n"}, split_by="key", max_errors=1, **options)
 
