@@ -80,8 +80,8 @@ class HugeJob:
             receipt.attachments["splits"] = self._new_file(job, json.dumps(line).encode())
         return receipt.model_copy(update={"read": rows})
 
-    def _over_blocks(self, job, plan, blocks, ways, kind, work) -> Receipt:
-        rows = sum(block.rows for block in blocks)
+    def _over_blocks(self, job, totals, blocks, ways, kind, work) -> Receipt:
+        plan, rows = totals.plan, sum(block.rows for block in blocks)
         inputs = [kind, [(block.size, block.checksum) for block in blocks]]
         return receipts.once(job, [], inputs, lambda: self._write(job, plan, rows, ways))
 

@@ -57,8 +57,9 @@ def _summary(result: "Result") -> list[str]:
     span = storage.join(result.output, result.span)
     if result.rejected or result.records != result.read:
         where = f", listed in {span}/rejected.jsonl" if result.rejected else ""
+        left_out = f"{result.left_out:,} left out, " if result.left_out else ""
         lines.append(
-            f"Read {count(result.read, 'row')}: {result.written:,} written, "
+            f"Read {count(result.read, 'row')}: {result.written:,} written, {left_out}"
             f"{result.rejected:,} rejected{where}."
         )
     if result.repairs:

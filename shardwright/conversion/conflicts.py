@@ -10,6 +10,19 @@ from shardwright.schemas.schema import Schema, schema_line
 from shardwright.sources.survey import Survey
 
 
+def refuse_idle_cuts(job: Job) -> None:
+    options, window = job.options, job.options.window or job.declared.window
+    if (window or options.last) and not job.group_by:
+        option = "--window" if window else "--last"
+        raise UsageError(f"{option} cuts the steps of a group, so it needs --group-by.")
+    if options.stride and not window:
+        raise UsageError("--stride is the distance between windows, so it needs --window.")
+    if window and window >= 2**31:
+        raise UsageError(f"--window {window} has more steps than fit the 2 GB of a record.")
+    if window and options.last and options.last < window:
+        raise UsageError(f"--last {options.last} leaves too few steps for --window {window}.")
+
+
 def refuse_overridden(
     job: Job, survey: Survey, stored: dict[str, Feature], known: dict[str, Feature]
 ) -> None:
@@ -21,9 +34,10 @@ def _reasons(
     job: Job, survey: Survey, stored: dict[str, Feature], known: dict[str, Feature]
 ) -> Iterator[str]:
     options, declared = job.options, job.declared
-    if declared.record == "example" and (options.sequence or job.group_by):
-        option = "--group-by" if job.group_by else "--sequence"
-        yield f"`record: example` cannot go with {option}, which makes sequences; remove one"
+    if declared.record == "example" and options.sequence:
+        yield "`record: example` cannot go with --sequence, which makes sequences; remove one"
+    if declared.window and options.window not in (None, declared.window):
+        yield f"`window: {declared.window}` is not what --window says; remove one"
     if declared.group_by and declared.group_by != job.group_by:
         yield f"`group_by: {list(declared.group_by)}` is not what --group-by says; remove one"
     sequence = options.sequence or job.group_by or (declared.record or survey.record) == "sequence"
@@ -36,6 +50,8 @@ def _reasons(
             yield f"{name} has `drop: true`, but {option}; remove one of the two"
         if is_key and spec.get("place") == "steps":
             yield f"{name} is the key of a group, which lies in the context; remove `place`"
+        if declared.record == "example" and job.group_by and spec.get("place") == "steps":
+            yield f"{name}: `record: example` has no feature lists; remove `place: steps`"
         if spec.get("omitted") and job.group_by and spec.get("place") != "context":
             yield f"{name}: a step cannot be `omitted`; remove that key"
         yield from _idle_keys(

@@ -165,6 +165,9 @@ class Options(BaseModel):
     sequence: bool = option(False, "write SequenceExamples: lists become steps", meaning=True)
     group_by: Names = option((), "make one sequence of the rows of each key", "COL", True)
     order_by: Names = option((), "order each group's steps by this", "COL", True)
+    last: int | None = option(None, "keep only each group's last N steps", "N", True, gt=0)
+    window: int | None = option(None, "make a record of each N steps of a group", "N", True, gt=0)
+    stride: int | None = option(None, "steps between windows (default: 1)", "N", True, gt=0)
     resize: Annotated[tuple[int, int], BeforeValidator(_image_size)] | None = option(
         None, "give every image this height and width", "HxW", True
     )

@@ -103,6 +103,8 @@ class Plan:
     splits: tuple[str, ...] = ()
     split_rule: SplitRule = "one"
     shuffles_rows: bool = False
+    stride: int = 1
+    """The steps from the start of one window to that of the next."""
     key_types: dict[str, str] = field(default_factory=dict)
     """The dtype in which each column that decides the splits is hashed."""
     dealing: Dealing = field(default_factory=Dealing)
@@ -117,9 +119,9 @@ class Plan:
 
     @property
     def estimated_bytes(self) -> int:
-        """Before compression."""
-        rows = max(1, self.survey.rows)
-        return self.rows * (self.value_bytes + rows * self.row_overhead) // rows
+        """Before compression. As though no group were too short for its windows."""
+        rows, values = max(1, self.survey.rows), self.value_bytes * (self.schema.window or 1)
+        return self.rows * (values + rows * self.row_overhead) // (rows * self.stride)
 
     @property
     def reorders(self) -> bool:

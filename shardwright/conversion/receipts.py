@@ -41,6 +41,8 @@ class Receipt(Document):
     blocks: list[SpillBlock] = Field(default_factory=list)
     strata: list[int] = Field(default_factory=list)
     """The rows of each label, when stratifying."""
+    cuts: dict[str, int] = Field(default_factory=dict)
+    """When grouping: counts of the groups, their records, and the steps that are left out."""
     attachments: dict[str, str] = Field(default_factory=dict)
     """Other files that the task left beside its parts, by kind."""
     files: dict[str, int] = Field(default_factory=dict)

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.conversion import receipts, witness_files
+from shardwright.conversion import group_rows, receipts, witness_files
 from shardwright.conversion.job import Job, unstash
-from shardwright.conversion.plan import ORDER, SPLIT, STRATUM, Plan
+from shardwright.conversion.plan import SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
 from shardwright.conversion.totals import Totals
 from shardwright.dataset.witnesses import Witness
-from shardwright.errors import SchemaError
-from shardwright.records import grouping, keys, spills, splitting
+from shardwright.records import keys, spills, splitting
 from shardwright.records.encoder import MAX_RECORD_BYTES
 from shardwright.records.parts import RecordTooLargeError
 from shardwright.records.spills import KEY, SPILL_BYTES, SpillBlock
@@ -54,17 +53,22 @@ class Division(NamedTuple):
     position: int
 
 
-def _sizes(job: Job, plan: Plan) -> tuple[int, int]:
-    """The bytes in memory of all the rows, and of a bucket of them."""
-    in_memory = max(1, plan.value_bytes * plan.rows // plan.survey.rows)
+def _sizes(job: Job, plan: Plan, are_windows: bool = False) -> tuple[int, int]:
+    """The bytes in memory of all the rows, or of their windows, and of a bucket of them."""
+    in_memory = plan.value_bytes * plan.rows // plan.survey.rows
+    if are_windows:
+        in_memory = in_memory * (plan.schema.window or 1) // plan.stride
+    in_memory, stored = max(1, in_memory), max(1, plan.estimated_bytes)
     # A bucket becomes a part, so it is sized as a task is.
-    part_bytes = tasks.task_bytes(plan.estimated_bytes, job.options.shard_bytes)
-    return in_memory, min(SPILL_BYTES, max(1 << 20, part_bytes * in_memory // plan.estimated_bytes))
+    part_bytes = tasks.task_bytes(stored, job.options.shard_bytes)
+    return in_memory, min(SPILL_BYTES, max(1 << 20, part_bytes * in_memory // stored))
 
 
-def first_fan_out(job: Job, plan: Plan) -> int:
-    """How many ways rows are scattered when they leave the source; 0 if they keep their order."""
-    return spills.fan_out(*_sizes(job, plan), 1 + REFINING_PASSES) if plan.reorders else 0
+def first_fan_out(job: Job, plan: Plan, are_windows: bool = False) -> int:
+    """How many ways rows or windows are scattered once made; 0 if they keep their order."""
+    if not (plan.shuffles_rows if are_windows else plan.reorders):
+        return 0
+    return spills.fan_out(*_sizes(job, plan, are_windows), 1 + REFINING_PASSES)
 
 
 def no_strata(plan: Plan) -> Array:
@@ -110,7 +114,7 @@ def stratify(job: Job, totals: Totals, dealt: tuple[list[SpillBlock], list[list[
             output.add_many(batch.set_column(index, SPLIT, arrays.from_numbers(splits)), witnesses)
             job.watcher.advance(len(batch))
 
-    return _over_blocks(job, plan, blocks, first_fan_out(job, plan), ["stratify", quotas], work)
+    return _over_blocks(job, totals, blocks, first_fan_out(job, plan), ["stratify", quotas], work)
 
 
 def key_by_bucket(job: Job, totals: Totals, position: int) -> list[tuple[int, int, Bucket]]:
@@ -118,10 +122,10 @@ def key_by_bucket(job: Job, totals: Totals, position: int) -> list[tuple[int, in
     blocks = (
         [block for one in unstash(page.receipts) for block in one.blocks] if page.spilled else []
     )
-    buckets = (
-        Bucket(0, _KEYS, []).divided(first_fan_out(job, totals.plan), blocks) if blocks else []
-    )
-    return [(bucket.start, position, bucket) for bucket in buckets]
+    if not blocks:
+        return []
+    ways = first_fan_out(job, totals.plan, totals.are_grouped)
+    return [(one.start, position, one) for one in Bucket(0, _KEYS, []).divided(ways, blocks)]
 
 
 def plan_division(
@@ -132,7 +136,7 @@ def plan_division(
     if (size := _size(bucket.blocks)) <= SPILL_BYTES * 3 // 2:
         yield start, 0, Division(bucket, 0, 0)
         return
-    ways = spills.fan_out(size, _sizes(job, totals.plan)[1], passes_left)
+    ways = spills.fan_out(size, _sizes(job, totals.plan, totals.are_grouped)[1], passes_left)
     ends = itertools.accumulate(block.size for block in bucket.blocks)
     pairs = zip(bucket.blocks, ends, strict=True)
     for index, own in itertools.groupby(pairs, lambda pair: pair[1] // SPILL_BYTES):
@@ -149,40 +153,35 @@ def divide(job: Job, totals: Totals, run: Division) -> list[tuple[int, int, Buck
 
     if not ways:
         return [(bucket.start, index, bucket)]
-    receipt = _over_blocks(job, totals.plan, bucket.blocks, ways, ["divide"], work)
+    receipt = _over_blocks(job, totals, bucket.blocks, ways, ["divide"], work)
     return [(one.start, index, one) for one in bucket.divided(ways, receipt.blocks)]
 
 
 def order(
     job: Job, totals: Totals, start: int, pieces: list[Bucket]
 ) -> list[tuple[int, int, Receipt]]:
-    """Groups or shuffles the rows of one bucket, and writes them."""
+    """Groups or shuffles the rows of one bucket, and writes them. Windows may be spilled again."""
     plan, blocks = totals.plan, _whole(pieces).blocks
+    groups = plan.schema.group_by and not totals.are_grouped
 
-    def work(batches: _Blocks, output: TaskOutput) -> None:
-        schema = plan.schema
-        if schema.group_by and _size(blocks) > 3 * MAX_RECORD_BYTES:
-            raise _huge_group(next(batches)[0], plan)
+    def work(batches: _Blocks, output: TaskOutput) -> dict[str, int] | None:
+        if groups and _size(blocks) > 3 * MAX_RECORD_BYTES:
+            is_cut = bool(job.options.last or plan.schema.window)
+            raise group_rows.too_large(next(batches)[0], plan, is_cut)
         rows, witnesses = _joined(batches)
-        if schema.group_by:
-            events = rows
-            rows, steps, offsets = grouping.group(
-                events, schema, [SPLIT, KEY], plan.helpers_for(ORDER)
-            )
-            witnesses = witness_files.grouped(witnesses, steps, offsets)
-            output.attach("keys", _as_stream(rows.select(schema.group_by)))
-        if plan.shuffles_rows:
-            by_key = np.argsort(arrays.numbers_of(rows[KEY]), kind="stable")
-            rows, witnesses = spills.reordered(rows, by_key), witness_files.taken(witnesses, by_key)
         try:
-            output.add_many(rows, witnesses)
+            if groups:
+                return group_rows.write_groups(job, plan, rows, witnesses, output)
+            output.add_many(*witness_files.shuffled(rows, witnesses))
+            return None
         except RecordTooLargeError:
             # Single rows were measured before they were spilled.
-            raise _huge_group(events, plan) from None
+            raise group_rows.too_large(rows, plan, False) from None
 
-    receipt = _over_blocks(job, plan, blocks, 0, ["order"], work)
+    ways = first_fan_out(job, plan, True) if groups and plan.schema.window else 0
+    receipt = _over_blocks(job, totals, blocks, ways, ["order"], work)
     job.watcher.advance(sum(block.rows for block in blocks))
-    in_memory, bucket_bytes = _sizes(job, plan)
+    in_memory, bucket_bytes = _sizes(job, plan, totals.are_grouped)
     # Large row groups make far fewer tasks than buckets.
     pages = max(len(plan.task_pages), in_memory // bucket_bytes // _BUCKETS_A_PAGE)
     return [(start * pages // _KEYS, start, receipt)]
@@ -190,21 +189,26 @@ def order(
 
 def _over_blocks(
     job: Job,
-    plan: Plan,
+    totals: Totals,
     blocks: list[SpillBlock],
     ways: int,
     kind: list[Any],
-    work: Callable[..., None],
+    work: Callable[..., dict[str, int] | None],
 ) -> Receipt:
-    row_bytes = plan.value_bytes // plan.survey.rows + plan.row_overhead
+    """`work` may give counts for the receipt."""
+    plan, arrow = totals.plan, totals.plan.row_schema
+    row_bytes = plan.value_bytes * (plan.schema.window or 1) // plan.survey.rows + plan.row_overhead
+    if totals.are_grouped:
+        arrow = pa.schema([*plan.schema.arrow_schema(), arrow.field(SPLIT), arrow.field(KEY)])
+    else:
+        row_bytes //= plan.stride
     destination = Destination(ways, sum(block.rows for block in blocks) * row_bytes)
 
     def attempt() -> Receipt:
         with TaskOutput(job, plan, destination) as output:
             witnesses = (witness_files.read(job.parts, block.witnesses) for block in blocks)
-            rows = spills.read_blocks(job.parts, blocks, plan.row_schema)
-            work(zip(rows, witnesses, strict=True), output)
-            return output.finish()
+            rows = spills.read_blocks(job.parts, blocks, arrow)
+            return output.finish(cuts=work(zip(rows, witnesses, strict=True), output) or {})
 
     contents = [
         (one.size, one.checksum, one.witnesses and one.witnesses.checksum) for one in blocks
@@ -228,22 +232,3 @@ def _whole(pieces: list[Bucket]) -> Bucket:
 
 def _size(blocks: list[SpillBlock]) -> int:
     return sum(block.size for block in blocks)
-
-
-def _as_stream(batch: pa.RecordBatch) -> Any:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write(batch)
-    return sink.getvalue()
-
-
-def _huge_group(rows: pa.RecordBatch, plan: Plan) -> SchemaError:
-    _, firsts, counts = np.unique(
-        arrays.numbers_of(rows[KEY]), return_index=True, return_counts=True
-    )
-    key = grouping.show_key(rows, plan.schema, int(firsts[counts.argmax()]))
-    return SchemaError(
-        f"the rows of {key} would make one record of more than {MAX_RECORD_BYTES:,} bytes, "
-        "which is "
-        "the limit; nothing was published.\nAdd a column such as the day to --group-by."
-    )

@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from shardwright.conversion import label_ids, media_features
-from shardwright.conversion.conflicts import refuse_outvoted, refuse_overridden
+from shardwright.conversion.conflicts import refuse_idle_cuts, refuse_outvoted, refuse_overridden
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import MAX_SPLITS, flag
 from shardwright.conversion.plan import ORDER, SPLIT, SPLIT_KEY, STRATUM, Plan, SplitRule
@@ -36,6 +36,7 @@ def refuse_conflicts(conflicts: list[str]) -> None:
 
 def with_features(job: Job, plan: Plan) -> Plan:
     """Those that the options and the user's schema make of the survey's columns."""
+    refuse_idle_cuts(job)
     options, declared = job.options, job.declared
     survey, published = plan.survey, plan.base.schema_to_keep
     known = published.features if published else {}
@@ -224,6 +225,7 @@ def with_schema(job: Job, draft: Plan, discovered: dict[str, Feature]) -> Plan:
         notes=[*draft.notes, *notes, *media_features.notes_on(schema.features, job)],
         splits=tuple(splits),
         split_rule=rule,
+        stride=job.options.stride or 1,
     )
 
 
@@ -244,15 +246,17 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
     }
     keys = tuple(_named(job, survey, key, "group_by")[0] for key in job.group_by)
     features |= {key: features[key].but(nullable=()) for key in keys if key in features}
-    sequence = job.options.sequence or keys or (job.declared.record or survey.record) == "sequence"
+    record = job.declared.record or ("sequence" if keys else survey.record)
+    sequence = job.options.sequence or record == "sequence"
     structure = job.declared.structure
     if structure is None and _is_kept(survey.structure, features):
         structure = survey.structure
-    schema = Schema(features, "sequence" if sequence else "example", structure, keys)
+    window = job.options.window or job.declared.window
+    schema = Schema(features, "sequence" if sequence else "example", structure, keys, window)
     if published:
-        if (published.record, published.group_by) != (schema.record, schema.group_by):
+        if published.form != schema.form:
             raise SchemaError(
-                "the published data set has another kind of record, or other group keys.\n"
+                "the published data set has another kind of record, other group keys or windows.\n"
                 "Use the schema that it was made with, or convert everything anew with --overwrite."
             )
         asked, schema = schema, drift.evolve(published, schema)

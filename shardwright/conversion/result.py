@@ -14,8 +14,10 @@ class Result(Document):
     """The span that this run published. None if there was nothing new."""
     read: int = 0
     written: int = 0
-    """Source rows in the records; with `rejected`, they add up to `read`."""
+    """Source rows in the records; with `rejected` and `left_out`, they add up to `read`."""
     rejected: int = 0
+    left_out: int = 0
+    """Good rows that `last` or `window` put in no record."""
     records: int = 0
     """Fewer than `written` when rows are grouped."""
     shards: int = 0

@@ -6,7 +6,6 @@ from decimal import Decimal
 import pyarrow as pa
 
 from shardwright.conversion.job import Job
-from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
 from shardwright.conversion.totals import Totals
 from shardwright.dataset.manifest import Manifest
@@ -31,6 +30,7 @@ def result_of(job: Job, manifest: Manifest) -> Result:
         read=span.read if span else 0,
         written=span.written if span else 0,
         rejected=span.rejected if span else 0,
+        left_out=span.left_out if span else 0,
         records=sum(split.records for split in splits.values()),
         shards=sum(split.shards for split in splits.values()),
         bytes=sum(split.bytes for split in splits.values()),
@@ -56,7 +56,7 @@ def full_result(job: Job, totals: Totals, manifest: Manifest, notes: list[str]) 
             "replaced": [old.name for old in before if old not in manifest.spans],
             "missing": list(plan.base.missing[:_MOST_LISTED]),
             "reused_tasks": totals.counts["reused"],
-            "notes": [*notes, *(_left_out(job, plan) if result.span else ()), *result.notes],
+            "notes": [*notes, *(_left_out(job, totals) if result.span else ()), *result.notes],
         }
     )
 
@@ -70,7 +70,17 @@ def _in_words(leaf: Leaf) -> str:
     return " ".join(filter(None, words)) + " with nulls" * bool(feature.nullable)
 
 
-def _left_out(job: Job, plan: Plan) -> Iterator[str]:
+def _left_out(job: Job, totals: Totals) -> Iterator[str]:
+    plan, counts = totals.plan, totals.counts
+    if early := counts["early_steps"]:
+        yield f"Left out {count(early, 'step')} before the --last {job.options.last} of a group."
+    if short := counts["short_groups"]:
+        yield (
+            f"Left out {short:,} of {count(counts['groups'], 'group')}, with "
+            f"{count(counts['short_steps'], 'step')}, shorter than --window {plan.schema.window}."
+        )
+    if passed := counts["left_out"] - early - counts["short_steps"]:
+        yield f"Left out {count(passed, 'step')} that no window reaches at --stride {plan.stride}."
     used = {column_of(name, feature) for name, feature in plan.schema.features.items()}
     if unused := [column for column in plan.survey.columns if column not in used]:
         yield f"Left out {count(len(unused), 'column')}: {some(unused, 12)}."

@@ -63,7 +63,12 @@ class Totals:
 
     @property
     def written(self) -> int:
-        return self.counts["read"] - self.counts["rejected"]
+        return self.counts["read"] - self.counts["rejected"] - self.counts["left_out"]
+
+    @property
+    def are_grouped(self) -> bool:
+        """Then what is still spilled is windows, which wait to be shuffled."""
+        return self.counts["groups"] > 0
 
     def packed(self, split: str) -> Packed:
         return Packed(
@@ -90,6 +95,7 @@ def _page(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Page:
     counts, repairs, packed = Counter[str](), Counter[str](), {}
     for one in receipts:
         counts.update(read=one.read, rejected=one.rejected, reused=int(one.reused))
+        counts.update(one.cuts)
         repairs.update(one.repairs)
     for split in plan.splits:
         parts = _parts(receipts, split)
@@ -162,6 +168,17 @@ def _with_pages(totals: Totals, pages: list[Page]) -> Totals:
 def _handed_on(job: Job, totals: Totals) -> tuple[Totals, list[Any]]:
     if any(page.spilled and page.strata is not None for page in totals.pages):
         job.watcher.begin("Stratifying", totals.written)
+    elif (
+        totals.counts["groups"] == totals.counts["short_groups"] > 0
+        and not totals.plan.base.kept_spans
+    ):
+        raise SchemaError(
+            f"no group has the {totals.plan.schema.window:,} steps of a window; "
+            "nothing was published.\n"
+            "Give a smaller --window, or --last to keep short groups as they are."
+        )
+    elif totals.are_grouped and any(page.spilled for page in totals.pages):
+        job.watcher.begin("Shuffling", totals.counts["records"])
     elif any(page.spilled for page in totals.pages):
         job.watcher.begin("Grouping" if job.group_by else "Shuffling", totals.written)
     elif totals.plan.rows:
@@ -189,6 +206,8 @@ def _refuse_empty_splits(plan: Plan, records: dict[str, int]) -> None:
         "strata": "Give it a larger share, or add data.",
         "range": "Move its range in --split to where there are values.",
     }.get(plan.split_rule, "Fix its bad records, or remove them from the source.")
+    if plan.schema.window:
+        remedy += f" A group needs {plan.schema.window} steps in a split to give it a window."
     raise SchemaError(
         f"none of the {count(sum(records.values()), 'record')} falls in the split "
         f"{some(map(repr, empty))}; nothing was published.\n{remedy}"

@@ -8,12 +8,15 @@ import json
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from shardwright import storage
 from shardwright.dataset.witnesses import Witness
+from shardwright.records import spills
 from shardwright.records.parts import Address, changed_error
-from shardwright.schemas.arrays import Array
+from shardwright.records.windows import Cuts
+from shardwright.schemas.arrays import Array, numbers_of
 
 
 def to_bytes(witnesses: list[Witness]) -> bytes:
@@ -48,7 +51,24 @@ def taken(witnesses: list[Witness], order: Array) -> list[Witness]:
     return [one._replace(position=places[one.position]) for one in witnesses]
 
 
-def grouped(witnesses: list[Witness], order: Array, offsets: Array) -> list[Witness]:
-    """Where they should be once the rows, in this order, are cut into records at the offsets."""
-    found = [(one, bisect.bisect(offsets, one.position) - 1) for one in taken(witnesses, order)]
-    return [one._replace(position=at, step=one.position - int(offsets[at])) for one, at in found]
+def shuffled(
+    rows: pa.RecordBatch, witnesses: list[Witness]
+) -> tuple[pa.RecordBatch, list[Witness]]:
+    """Both in the order of the rows' keys."""
+    by_key = np.argsort(numbers_of(rows[spills.KEY]), kind="stable")
+    return spills.reordered(rows, by_key), taken(witnesses, by_key)
+
+
+def grouped(witnesses: list[Witness], order: Array, cuts: Cuts) -> list[Witness]:
+    """Where they should be once the rows, in this order, are cut into records.
+
+    A row that several windows hold is followed into the first and the last of them.
+    """
+    found = []
+    for one in taken(witnesses, order):
+        first, stop = (bisect.bisect(ends, one.position) for ends in (cuts.stops, cuts.starts))
+        found += [
+            one._replace(position=at, step=one.position - int(cuts.starts[at]))
+            for at in (sorted({first, stop - 1}) if first < stop else ())
+        ]
+    return found

@@ -112,9 +112,10 @@ def _in_counts(manifest: Manifest, span: Span, listed: ShardList) -> Iterator[st
             yield f"does not have the shards that the manifest counts for the split {name!r}"
     records = sum(shard.records for shard in listed.shards)
     is_grouped = "group_by" in listed.schema_spec
+    # Even windows that overlap each start at a row of their own.
     if span.written < records or (span.written > records and not is_grouped):
         yield f"has {records:,} records, and the manifest says that {span.written:,} were written"
-    if span.read != span.written + span.rejected:
+    if span.read != span.written + span.rejected + span.left_out:
         yield "has counts of rows read, written and rejected that do not add up"
 
 
@@ -134,7 +135,7 @@ def _schema_fault(now: Schema, listed: ShardList) -> str | None:
         key for key in written | stated if not _reads(stated.get(key), written.get(key))
     ]:
         return f"has other types or label names than the manifest for: {some(changed)}"
-    return _OTHER_SCHEMA if (now.record, now.group_by) != (then.record, then.group_by) else None
+    return _OTHER_SCHEMA if now.form != then.form else None
 
 
 def _reads(now: Leaf | None, then: Leaf | None) -> bool:

@@ -51,10 +51,12 @@ class Span(Document):
     created: str
     splits: dict[str, Split]
     read: int
-    """Source rows. They equal `written` plus `rejected`."""
+    """Source rows. They equal `written` plus `rejected` plus `left_out`."""
     written: int
     """Source rows in the records. Under `group_by`, several make one record."""
     rejected: int
+    left_out: int = 0
+    """Good rows that `last` or `window` put in no record."""
     sources: list[str]
     source_files: int
     verified: bool

@@ -54,7 +54,7 @@ class Witness(NamedTuple):
     row: int
     probes: list[Probe]
     step: int | None = None
-    """Its place in its group."""
+    """Its place among the steps of its record."""
 
 
 class Sampler:
@@ -86,7 +86,7 @@ class Sampler:
         for name, feature in features.items():
             column = columns.get(name if feature.source is None else feature.source)
             is_step = self._schema.group_by and not self._schema.is_constant(name)
-            route = (name, None) if is_step else (name,)
+            route = (name, self._schema.window) if is_step else (name,)
             kind = None if column is None else _NUMBERS.get(column.type.id)
             # A shorter way to the same probe, for the bulk of a wide table.
             is_plain = kind and feature.type == "tensor" and not feature.shape

@@ -1,4 +1,4 @@
-"""Turning rows into one record for each key."""
+"""Turning rows into one record for each key, or for each window of its rows."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,31 +13,37 @@ from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 
 
-def group(
+def sort_steps(
     rows: pa.RecordBatch, schema: Schema, also_by: list[str], order_by: list[str]
-) -> tuple[pa.RecordBatch, Array, Array]:
-    """The schema's records, with the `also_by` columns, in the order of their first rows.
+) -> tuple[Array, Array]:
+    """The order that brings each group's rows together, and the offset of each group in that.
 
-    Rows that tie in `order_by` keep their order, and nulls come last. Also gives the order in
-    which the records hold the rows, and the offset of each record in that.
+    Groups are in the order of their first rows. Ties in `order_by` keep theirs, nulls last.
     """
     groups = _number_groups([rows[name] for name in (*schema.group_by, *also_by)])
     sort_columns = [arrays.from_numbers(groups), *(_sortable(rows[name]) for name in order_by)]
     names = [str(position) for position in range(len(sort_columns))]
     order = pc.sort_indices(pa.record_batch(sort_columns, names), [(n, "ascending") for n in names])
-    offsets = arrays.offsets_from(np.bincount(groups))
-    firsts = arrays.numbers_of(order)[offsets[:-1]]
-    _check_constants(rows, schema, firsts[groups])
-    once = arrays.from_numbers(firsts)
-    columns = [
-        rows[name].take(once)
-        if schema.is_constant(name)
-        else arrays.variable_lists(offsets, rows[name].take(order))
-        for name in schema.features
-    ]
-    columns += [rows[name].take(once) for name in also_by]
-    records = pa.record_batch(columns, [*schema.features, *also_by])
-    return records, arrays.numbers_of(order), offsets
+    steps, offsets = arrays.numbers_of(order), arrays.offsets_from(np.bincount(groups))
+    _check_constants(rows, schema, steps[offsets[:-1]][groups])
+    return steps, offsets
+
+
+def group(
+    rows: pa.RecordBatch, schema: Schema, also_by: list[str], steps: Array, offsets: Array
+) -> pa.RecordBatch:
+    """The schema's records, with the `also_by` columns, of the rows between each two offsets."""
+    once, each = arrays.from_numbers(steps[offsets[:-1]]), arrays.from_numbers(steps)
+
+    def column(name: str) -> pa.Array:
+        if name in also_by or schema.is_constant(name):
+            return rows[name].take(once)
+        if schema.window:
+            return arrays.fixed_lists(schema.window, rows[name].take(each))
+        return arrays.variable_lists(offsets, rows[name].take(each))
+
+    names = [*schema.features, *also_by]
+    return pa.record_batch(list(map(column, names)), names)
 
 
 def shared_keys(first: pa.RecordBatch, second: pa.RecordBatch) -> pa.RecordBatch:

@@ -13,7 +13,7 @@ from shardwright.schemas import documents
 from shardwright.schemas.features import Feature, Spec, Tensor, declare
 from shardwright.schemas.schema import Schema, Structure
 
-_KEYS = ("features", "structure", "record", "group_by")
+_KEYS = ("features", "structure", "record", "group_by", "window")
 _TYPING = {"dtype", "parse"}
 
 
@@ -23,6 +23,7 @@ class Declared:
     structure: Structure = None
     record: str | None = None
     group_by: tuple[str, ...] = ()
+    window: int | None = None
     origin: str = "the schema"
     """What to call it in a message."""
 
@@ -52,6 +53,9 @@ class Declared:
                 )
         if spec.get("record") not in (None, "example", "sequence"):
             raise UsageError(f"{origin}: record is example or sequence, not {spec['record']!r}.")
+        window = spec.get("window")
+        if window is not None and (type(window) is not int or window < 1):
+            raise UsageError(f"{origin}: window is a number of steps, from 1, not {window!r}.")
         features = {}
         for name, one in (spec.get("features") or {}).items():
             one = one.to_spec() if isinstance(one, Feature) else {} if one is None else one
@@ -63,7 +67,7 @@ class Declared:
         keys = spec.get("group_by") or ()
         group_by = (keys,) if isinstance(keys, str) else tuple(keys)
         structure = as_lists(spec.get("structure"))
-        return cls(features, structure, spec.get("record"), group_by, origin)
+        return cls(features, structure, spec.get("record"), group_by, window, origin)
 
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))

@@ -26,6 +26,8 @@ class Schema:
     record: Literal["example", "sequence"] = "example"
     structure: Structure = None
     group_by: tuple[str, ...] = ()
+    window: int | None = None
+    """The number of steps in every record, where each is a window of a group."""
 
     @functools.cached_property
     def record_features(self) -> dict[str, Feature]:
@@ -35,11 +37,16 @@ class Schema:
             name: feature.but(place="context")
             if self.is_constant(name)
             else feature.but(
-                shape=(None, *feature.shape),
+                shape=(self.window, *feature.shape),
                 nullable=tuple(depth + 1 for depth in feature.nullable),
             )
             for name, feature in self.features.items()
         }
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        """How rows become records, which no increment can change."""
+        return self.record, self.group_by, self.window
 
     def is_constant(self, name: str) -> bool:
         """Whether a group holds this feature once, instead of once a row."""
@@ -50,9 +57,13 @@ class Schema:
         return pa.schema([(name, f.arrow_type()) for name, f in self.record_features.items()])
 
     def to_spec(self) -> dict[str, Any]:
-        spec: dict[str, Any] = {"record": self.record} if self.record != "example" else {}
+        # Groups are sequences unless a schema file says otherwise.
+        is_plain = self.record == "example" and not self.group_by
+        spec: dict[str, Any] = {} if is_plain else {"record": self.record}
         if self.group_by:
             spec["group_by"] = list(self.group_by)
+        if self.window:
+            spec["window"] = self.window
         spec["features"] = {name: feature.to_spec() for name, feature in self.features.items()}
         if self.structure is not None:
             spec["structure"] = self.structure
@@ -67,8 +78,8 @@ class Schema:
             except ValueError as error:
                 why = documents.explain(error) if isinstance(error, ValidationError) else error
                 raise SchemaError(f"the feature {name!r} cannot be read: {why}") from None
-        group_by = tuple(spec.get("group_by", ()))
-        return cls(features, spec.get("record", "example"), spec.get("structure"), group_by)
+        groups = tuple(spec.get("group_by", ())), spec.get("window")
+        return cls(features, spec.get("record", "example"), spec.get("structure"), *groups)
 
     def to_yaml(self) -> str:
         """A schema file, with one line for each feature that has no fields."""

@@ -141,6 +141,9 @@ def convert_files(files: beam.PCollection, job: Job) -> beam.PCollection:
         pages |= Stratify(job)
     if job.options.shuffle or job.group_by:
         pages |= ("Group" if job.group_by else "Shuffle") >> Reorder(job)
+    if (job.options.window or job.declared.window) and job.options.shuffle is not False:
+        # Does nothing unless the plan shuffles, which a source may ask for by default.
+        pages |= "Shuffle windows" >> Reorder(job)
     return pages | VerifyShards(job) | Publish(job)
 
 

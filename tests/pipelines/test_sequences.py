@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import shardwright as sw
 from shardwright.conversion import reorder
-from shardwright.records import spills
+from shardwright.records import grouping, spills
 from tests.support import loaded, write_parquet
 
 
@@ -45,9 +45,9 @@ def test_groups_gather_rows_from_many_files_in_several_passes(tmp_path, out, mon
     for module in (spills, reorder):
         monkeypatch.setattr(module, "SPILL_BYTES", 40_000)
     monkeypatch.setattr(spills, "MAX_FAN_OUT", 4)
-    held, group = [], reorder.grouping.group
+    held, group = [], grouping.group
     monkeypatch.setattr(
-        reorder.grouping,
+        grouping,
         "group",
         lambda rows, *rest: (held.append(len(rows)), group(rows, *rest))[1],
     )

@@ -186,7 +186,6 @@ def test_float32_gives_a_decimal_its_value(convert):
 @pytest.mark.parametrize(
     ("schema", "options", "words"),
     [
-        ({"record": "example"}, {"group_by": "id"}, "record: example"),
         ({"record": "example"}, {"sequence": True}, "record: example"),
         ({"group_by": "x"}, {"group_by": "id"}, "not what --group-by says"),
         ({"features": {"id": {"drop": True}}}, {"group_by": "id"}, "stores its keys"),

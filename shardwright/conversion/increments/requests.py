@@ -78,11 +78,9 @@ def refuse_unapplied(manifest: Manifest, columns: Sequence[str] | None, declared
     ]
     if _STRUCTURE in changed and declared.structure != schema.structure:
         lines.append(f"  structure: was {schema.structure}, is now {declared.structure}")
-    if declared.record not in (None, schema.record) or declared.group_by not in (
-        (),
-        schema.group_by,
-    ):
-        lines.append("  the kind of record, or its group keys")
+    asked = declared.record, declared.group_by, declared.window
+    if any(one and one != held for one, held in zip(asked, schema.form, strict=True)):
+        lines.append("  the kind of record, its group keys or its window")
     if lines:
         raise SchemaError(
             "the schema or --columns has changed, and no file is new, so it would have no effect; "
