@@ -10,6 +10,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.conversion.options import Options, flag
 from shardwright.conversion.progress import Watcher, watcher_of
+from shardwright.conversion.user_code import UserCode
 from shardwright.errors import OutputError, UsageError, some
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features.base import Feature, added_types
@@ -19,6 +20,7 @@ from shardwright.sources.registry import added_sources, source_named
 STAGING = "_staging"
 RUN_PREFIX = "shardwright-"
 """Of a job's folder in staging, where nothing named otherwise is ours to delete."""
+CODE_OPTIONS = ("map", "map_batches")
 _MOST_SOURCES = 20
 """In a graph, which holds a copy of the job for each step."""
 
@@ -46,6 +48,28 @@ class Job:
     """The user's own kinds of source, which reach the workers with the job."""
     added_types: tuple[type[Feature], ...] = field(default_factory=added_types)
     """The user's own feature types, likewise."""
+    map: UserCode | None = None
+    map_batches: UserCode | None = None
+    """The options of these names hold only the code's name."""
+
+    @classmethod
+    def of(cls, sources: tuple[str, ...], output: str, options: Options, **more: Any) -> "Job":
+        """Reads the schema and the code that the options name."""
+        declared = Declared.read(options.schema_)
+        folders = more.pop("code_folders", {})
+        code: dict[str, Any] = {
+            name: UserCode.of(given, flag(name), folders.get(name, ""))
+            for name in CODE_OPTIONS
+            if (given := getattr(options, name)) is not None
+        }
+        names = {name: one.name for name, one in code.items()}
+        options = options.model_copy(update={"schema_": None} | names)
+        return cls(sources, output, options, declared, **code, **more)
+
+    @property
+    def code(self) -> dict[str, UserCode]:
+        """By the name of its option."""
+        return {name: one for name in CODE_OPTIONS if (one := getattr(self, name))}
 
     @property
     def staging(self) -> str:
@@ -92,6 +116,16 @@ class Job:
         if folder:
             storage.write_bytes(path, json.dumps(self.sources).encode(), durable=False)
         return replace(self, sources=self.sources[:_MOST_SOURCES], source_list=path)
+
+    def with_code_parked(self, folder: str | None) -> "Job":
+        """Likewise moves the user's code, which may hold a large table, into files."""
+        for code in self.code.values() if folder else ():
+            code.park(folder or "")
+        return self.with_code_in(folder or self.scratch)
+
+    def with_code_in(self, folder: str) -> "Job":
+        parked: dict[str, Any] = {name: one.parked_in(folder) for name, one in self.code.items()}
+        return replace(self, **parked)
 
     def with_all_sources(self) -> "Job":
         if self.source_list is None:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion.job import Job
+from shardwright.conversion.job import CODE_OPTIONS, Job
 from shardwright.conversion.options import OPTIONS, Options
 from shardwright.errors import UsageError, suggest
 from shardwright.schemas import documents
-from shardwright.schemas.declared import Declared
 from shardwright.schemas.split_names import split_of
 from shardwright.sources import listing, registry
 
@@ -31,6 +30,8 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
             values.pop(second, None)
     if given.get("overwrite"):
         values.pop("on_missing", None)
+    named_in_file = (values.keys() - given.keys()) & {*CODE_OPTIONS}
+    folders = {name: storage.parent(storage.absolute(path)) for name in named_in_file}
     values |= given
     in_file = values.pop("source", None)
     if source is None and in_file is None:
@@ -43,9 +44,9 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
     options = Options.read(values)
     if options.format:
         registry.source_named(options.format)
-    declared = Declared.read(options.schema_)
-    options = options.model_copy(update={"schema_": None})
-    return Job(paths, output or "", options, declared, tuple(beam_options))
+    return Job.of(
+        paths, output or "", options, beam_options=tuple(beam_options), code_folders=folders
+    )
 
 
 def _read_file(path: str) -> dict[str, Any]:

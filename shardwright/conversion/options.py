@@ -113,6 +113,18 @@ def _words(value: Any) -> Any:
     return [str(word) for word in _names(value if isinstance(value, list | tuple) else str(value))]
 
 
+def _code(value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError(f"a {type(value).__name__} is not a function, a class or prep.py:fn")
+    return value
+
+
+def _version(value: Any) -> str:
+    if isinstance(value, float):
+        raise ValueError(f"put {value} in quotes, since 1.1 and 1.10 are one number")
+    return str(value)
+
+
 def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -123,6 +135,7 @@ def _lower(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Code = Annotated[Any, BeforeValidator(_code)]
 Lower = BeforeValidator(_lower)
 
 
@@ -160,6 +173,11 @@ class Options(BaseModel):
     )
     encoding: Annotated[str, BeforeValidator(_encoding)] | None = option(
         None, "the CSV files' text encoding (default: utf-8)", "NAME"
+    )
+    map: Code = option(None, "your function or class, for each record", "FILE.py:NAME")
+    map_batches: Code = option(None, "your function or class, for each Arrow batch", "FILE.py:NAME")
+    map_version: Annotated[str, BeforeValidator(_version)] | None = option(
+        None, "vouches that your code is the same as in other runs with this text", "TEXT", True
     )
     float32: bool = option(False, "round float64 to float32, stored as float_list", meaning=True)
     sequence: bool = option(False, "write SequenceExamples: lists become steps", meaning=True)
@@ -254,6 +272,14 @@ class Options(BaseModel):
                 raise ValueError(f"{flag(first)} cannot go with {flag(second)}: {why}")
         if self.on_missing and not self.incremental:
             raise ValueError("--on-missing needs --incremental")
+        has_code = self.map is not None or self.map_batches is not None
+        if self.map_version and not has_code:
+            raise ValueError("--map-version needs --map or --map-batches")
+        if self.incremental and has_code and not self.map_version:
+            raise ValueError(
+                "--incremental with your own code needs --map-version, such as --map-version 1, "
+                "to vouch that every run converts alike. Change it whenever the code changes"
+            )
         if self.resize_mode and not self.resize:
             raise ValueError("--resize-mode needs --resize")
         if self.stratify and not self.shares:

@@ -29,6 +29,7 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
     """The run, with data in memory replaced by the index of its spool.
 
     Arrays that workers `in_process` can reach are not written, and stay held while the run lives.
+    The user's code runs in other processes, which cannot reach them.
     """
     if job.sources:
         if job.options.batched:
@@ -44,7 +45,7 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
     endless = options.limit is None and feeding.may_be_endless(source)
     job.watcher.begin("Reading from Python")
     with spooler_for(job) as spooler:
-        hold_in = held if in_process else None
+        hold_in = held if in_process and not job.code else None
         for _ in feeding.feed(spooler, source, options.batched, options.limit, hold_in):
             if endless:
                 _refuse_to_fill(job, spooler)

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion import progress, staging, status
+from shardwright.conversion import processes, progress, staging, status
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.result import Result
@@ -96,13 +96,14 @@ def _result_of(job: Job, source: Any, runner: runners.Runner, watcher: progress.
 
 
 def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Watcher) -> str | None:
-    job = with_spooled(job, source, in_process=job.on_one_machine)
-    job = job.with_sources_parked(runner.parking(job.scratch))
-
     def build(pipeline: Any, lanes: int) -> None:
         from shardwright.transforms.conversion import ListFiles, convert_files
 
         convert_files(pipeline | ListFiles(job, lanes), job)
 
-    with runner.started(job.options.verify):
-        return runner.run(build, watcher)
+    with processes.worker_processes(job, runners.usable_cores()):
+        job = with_spooled(job, source, in_process=job.on_one_machine)
+        parking = runner.parking(job.scratch)
+        job = job.with_sources_parked(parking).with_code_parked(parking)
+        with runner.started(job.options.verify):
+            return runner.run(build, watcher)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from shardwright.conversion import infer_schema
+from shardwright.conversion import infer_schema, processes
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.list_files import list_files
 from shardwright.conversion.plan import Plan
@@ -19,12 +19,14 @@ from shardwright.pipelines import runners
 @naming_true_cause()
 def plan(source: Any = None, **options: Any) -> Plan:
     """The schema, the conflicts between files and the output's size, for `convert`'s options."""
-    job = read_job(source, None, options)
+    job = dataclasses.replace(read_job(source, None, options), on_one_machine=True)
     with (
         tempfile.TemporaryDirectory(prefix="shardwright-") as scratch,
         ThreadPoolExecutor(job.options.workers or runners.usable_cores()) as pool,
+        processes.worker_processes(job, runners.usable_cores()),
     ):
         job = with_spooled(dataclasses.replace(job, output=scratch), source, in_process=True)
+        job = job.with_code_parked(job.scratch)
 
         def by_page(step: Callable[..., Any], context: Any, placed: Iterable[Any]) -> Any:
             for _, page in itertools.groupby(placed, lambda one: one[0]):

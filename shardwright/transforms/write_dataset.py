@@ -1,6 +1,7 @@
 """A conversion as the end of the user's own Beam pipeline."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -11,11 +12,10 @@ import apache_beam as beam
 from shardwright import storage
 from shardwright.conversion import attempts, spooling, staging, status
 from shardwright.conversion.attempts import Work
-from shardwright.conversion.job import Job
+from shardwright.conversion.job import Job, new_id
 from shardwright.conversion.options import Options
 from shardwright.dataset import marks
 from shardwright.errors import Failure, ShardwrightError, UsageError, is_passing, output_error
-from shardwright.schemas.declared import Declared
 from shardwright.sources.python import tables
 from shardwright.sources.python.spool import ExampleFiles, Spool, is_example
 from shardwright.sources.python.spooler import misfit_error
@@ -41,21 +41,23 @@ class WriteDataset(beam.PTransform):
         read = Options.read(options)
         if read.on_missing:
             raise UsageError("`on_missing` is about source files, and a PCollection has none.")
-        self._output, self._declared = storage.absolute(output), Declared.read(read.schema_)
-        self._options = read.model_copy(update={"schema_": None})
+        self._job = Job.of((), storage.absolute(output), read, awaited=False)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
             raise UsageError("WriteDataset needs a bounded PCollection; this one has no end.")
-        declared = self._declared
+        declared = self._job.declared
         if checked := getattr(elements, "checked_by", None):
             declared = marks.declared_after(declared, checked)
-        job = Job((), self._output, self._options, declared, awaited=False)
-        job = spooling.reading_spool(job)
+        whole = spooling.reading_spool(
+            dataclasses.replace(self._job, declared=declared, id=new_id())
+        )
+        # Only the step that parks the user's code holds a copy of it.
+        job = whole.with_code_in(whole.scratch)
         if not storage.is_remote(job.output):
             # An output that is taken is refused now, not after the whole pipeline has run.
             staging.read_base(job)
-        spool = GatherBundles(functools.partial(_Bundle, job), functools.partial(_begin, job))
+        spool = GatherBundles(functools.partial(_Bundle, job), functools.partial(_begin, whole))
         return convert_files(elements | "Spool" >> spool, job)
 
 
@@ -106,6 +108,7 @@ def _begin(job: Job, bundles: list[Spool | Failure]) -> list[Work]:
                     return [Work(value=bundle)]
                 spooled.extend(bundle, job.declared)
             spooling.write_index(job, spooled)
+            job.with_code_parked(job.scratch)
     except MisfitError as error:
         return [attempts.end_with(job, misfit_error(error, None))]
     except (ShardwrightError, OSError) as error:

@@ -294,9 +294,7 @@ def test_only_a_passing_fault_is_raised_to_the_runner(out, monkeypatch):
             raise error
 
         monkeypatch.setattr("shardwright.storage.create", create)
-        writer = WriteDataset(out)
-        job = write_dataset.Job((), str(out), writer._options, writer._declared)
-        bundle = write_dataset._Bundle(job)
+        bundle = write_dataset._Bundle(WriteDataset(out)._job)
         bundle.add({"x": 1})
         return bundle.finish()
 
