@@ -21,12 +21,14 @@ from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, Spec, Struct
-from shardwright.schemas.inference import infer_columns
+from shardwright.schemas.features.media import is_array
+from shardwright.schemas.inference import infer, infer_columns
 from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery
 from shardwright.sources.base import Batch, Description, Origin, Piece, Source, Unit
 from shardwright.sources.preparing import read_prepared
 from shardwright.sources.python.columns import by_name, named_arrow
+from shardwright.sources.python.joining import spec_of, target_of
 from shardwright.sources.python.snapshots import Snapshots, fields_of
 from shardwright.sources.python.spool import as_batch
 from shardwright.sources.python.widening import MisfitError
@@ -138,7 +140,7 @@ class Checker:
         """Halves what has no Arrow form together, until it has or one record is to blame."""
         try:
             columns = {
-                name: _column(name, values, self.declared.specs_for(name))
+                name: _column(name, values, self.declared)
                 for name, values in by_name(records).items()
                 if not self._drops(name)
             }
@@ -152,15 +154,17 @@ class Checker:
             yield from self._rows(as_batch(columns, len(records)), records, False)
 
     def _drops(self, column: str) -> bool:
-        return all(spec.get("drop") for spec in self.declared.specs_for(column).values())
+        specs = self.declared.specs_for(column).values()
+        return bool(specs) and all(spec.get("drop") for spec in specs)
 
     def _rows(
         self, rows: pa.RecordBatch, records: list[Any] | None, takes_marks: bool
     ) -> Iterator[_Checked | Rejected]:
-        arrow = rows.schema if records is None else None
-        key = takes_marks, arrow is not None and arrow.serialize().to_pybytes()
+        is_python = records is not None
+        arrow = pa.schema(filter(self._is_grid, rows.schema)) if is_python else rows.schema
+        key = takes_marks, is_python, arrow.serialize().to_pybytes()
         if (schema := self._schemas.get(key)) is None:
-            schema = self._schema_for(arrow, takes_marks)
+            schema = self._schema_for(arrow, takes_marks, is_python)
             self._schemas = {key: schema}
         source, pieces = _InMemory(rows=rows, folder=self.folder), [Piece(_UNIT, 0, len(rows))]
         features = dict(schema.features)
@@ -181,32 +185,50 @@ class Checker:
                 checked, rest = (one.filter(kept) if problems else one for one in (checked, rest))
                 yield _Checked(checked, schema, features, rest)
 
-    def _schema_for(self, arrow: pa.Schema | None, takes_marks: bool) -> Schema:
+    def _is_grid(self, column: pa.Field) -> bool:
+        """Whether it holds images as arrays of two axes, which load without a third."""
+        spec = spec_of(self.declared, column.name)
+        if spec.get("type") not in ("image", "mask") or not is_array(column.type):
+            return False
+        return "shape" not in spec and len(infer(column.type).shape) == 2
+
+    def _schema_for(self, arrow: pa.Schema, takes_marks: bool, is_python: bool) -> Schema:
         """A column's mark or Arrow type says what the schema leaves out, but never allows nulls."""
-        declared, fields = self.declared, arrow or ()
+        declared, fields = self.declared, arrow
         found = {one.name: mark for one in fields if (mark := marks.mark_of(one))}
         held = infer_columns(fields) | {name: marks.feature_of(one) for name, one in found.items()}
         specs = {n: marks.left_to_do(one, found.get(n, {})) for n, one in declared.features.items()}
         declared, features = dataclasses.replace(declared, features=specs), {}
+        for one in arrow:
+            is_twice = len(arrow.get_all_field_indices(one.name)) > 1
+            doubt = (
+                "two columns have this name" if is_twice else _doubt(declared, one.name, one.type)
+            )
+            if doubt and not self._drops(one.name):
+                raise UsageError(f"a batch cannot be checked.\n  {one.name}: {doubt}.")
         for column in dict.fromkeys([*held, *map(declared.column_of, specs)]):
             base = held.get(column, "")
+            # One sink takes the records of every batch, so no batch may decide how they are stored.
+            must_state = is_python or (takes_marks and column not in found)
             for name, spec in declared.specs_for(column).items():
                 if name in specs and not spec.get("drop"):
-                    features[name] = _feature(declared, name, spec, base, arrow is None)
+                    features[name] = _feature(declared, name, spec, base, must_state)
                 elif takes_marks and not spec and column in found and isinstance(base, Feature):
                     features[name] = base
-        form = (marks.mark_of(arrow) if arrow is not None else {}) | marks.form_of(declared)
+        form = marks.mark_of(arrow) | marks.form_of(declared)
         return Schema(features, **form)
 
 
 def _feature(
-    declared: Declared, name: str, spec: Spec, base: Feature | str, is_python: bool
+    declared: Declared, name: str, spec: Spec, base: Feature | str, must_state: bool
 ) -> Feature:
-    if is_python and not _TYPING & spec.keys():
+    if must_state and not _TYPING & spec.keys():
         raise UsageError(
-            f"{declared.origin}: {name}: give its dtype, since dicts and rows have no column "
-            "whose type could stand in for it."
+            f"{declared.origin}: {name}: give its dtype, since the values' own type may differ "
+            "from one batch to the next."
         )
+    if must_state and spec.get("type") not in ("image", "mask"):
+        base = ""
     feature = declared.apply(name, _base_for(spec, base))
     return feature.but(nullable=tuple(at for at in feature.nullable if not feature.fills(at)))
 
@@ -221,15 +243,37 @@ def _base_for(spec: Spec, held: Feature | str) -> Feature:
     return base.but(nullable=())
 
 
-def _column(name: str, values: list[Any], specs: dict[str, Spec]) -> pa.Array:
+def _column(name: str, values: list[Any], declared: Declared) -> pa.Array:
     """Raises MisfitError where joining the values, or checking them, would hide something."""
-    column = named_arrow(name, Snapshots().copy(values))
+    column = named_arrow(name, Snapshots().copy(values), spec_of(declared, name))
+    if doubt := _doubt(declared, name, column.type):
+        raise MisfitError(doubt, name=name)
     if pa.types.is_large_binary(column.type) and str in set(map(type, values)):
         raise MisfitError("mixes text, which may be a path, with bytes", name=name)
-    for spec in specs.values():
+    for spec in declared.specs_for(name).values():
         if field := _unnamed_field(column.type, spec):
             raise MisfitError(f"has the field {field!r}, which the schema lacks", name=name)
     return column
+
+
+def _doubt(declared: Declared, column: str, arrow: pa.DataType) -> str | None:
+    """Why the column's values would be lost, or mean different things in different rows."""
+    if not (specs := declared.specs_for(column)):
+        source = declared.column_of(column)
+        return f"is a column, and also the schema's name for {source!r}; rename one of them"
+    if any(_lacks_unit(arrow, spec) for spec in specs.values()):
+        return 'is a time; say what its integers count, as in `counts: "timestamp[s]"`'
+    return None
+
+
+def _lacks_unit(arrow: pa.DataType, spec: Spec) -> bool:
+    while hasattr(arrow, "value_type"):
+        arrow = arrow.value_type
+    if pa.types.is_struct(arrow):
+        specs = spec.get("fields") or {}
+        return any(_lacks_unit(one.type, specs.get(one.name) or {}) for one in arrow)
+    target = target_of(spec) if pa.types.is_temporal(arrow) and not spec.get("counts") else None
+    return target is not None and pa.types.is_integer(target.arrow)
 
 
 def _unnamed_field(arrow: pa.DataType, spec: Spec) -> str | None:

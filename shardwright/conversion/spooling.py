@@ -1,6 +1,5 @@
 """Parking data from Python in staging, where any runner can read it."""
 
-import contextlib
 import dataclasses
 import functools
 import shutil
@@ -8,17 +7,19 @@ import weakref
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion import published_types
 from shardwright.conversion.job import Job
 from shardwright.dataset.manifest import is_dataset, read_manifest
 from shardwright.errors import SourceError, UsageError, count, show_bytes, suggest
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature, Struct, Tensor, declare
+from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Structure, names_in
 from shardwright.sources.python import feeding, spool
 from shardwright.sources.python.nesting import Nesting
 from shardwright.sources.python.source import Spooled
 from shardwright.sources.python.spooler import Spooler
 
+_USED_UP = "If it is a generator, check that nothing has used it up."
 _ROOM_FACTOR = 2
 """The parts and the shards of a spool take about this many times its own size."""
 _MOST_IN_A_BUCKET = 256 << 30
@@ -71,7 +72,7 @@ def spooler_for(job: Job, whole: bool = True) -> Spooler:
     return Spooler(job.scratch, job.declared, functools.partial(_is_used, job), whole)
 
 
-def write_index(job: Job, spooled: spool.Spool) -> None:
+def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> None:
     for name in job.options.columns or () if spooled.columns else ():
         if job.declared.column_of(name) not in spooled.columns:
             hint = suggest(name, spooled.columns)
@@ -83,31 +84,11 @@ def write_index(job: Job, spooled: spool.Spool) -> None:
         )
     is_added = job.options.incremental and is_dataset(job.output)
     if not (spooled.tally.rows or spooled.examples or is_added):
-        raise SourceError(
-            "the source has no records; nothing was published.\n"
-            "If it is a generator, check that nothing has used it up."
-        )
+        raise SourceError(f"the source has no records; nothing was published.\n{if_empty}")
     if is_added:
         published = read_manifest(job.output).dataset_schema.features
-        spooled.tally.features = _as_published(spooled.tally.features, published)
+        published_types.adopt(spooled, published, job.declared)
     spooled.write_index(job.sources[0])
-
-
-def _as_published(found: dict[str, Any], published: dict[str, Feature]) -> dict[str, Any]:
-    """Python has no int16 and no label, so the published types hold. Each value must fit them."""
-    features = dict(found)
-    for name in found.keys() & published.keys():
-        new, old = found[name], published[name]
-        if isinstance(new, Struct) and isinstance(old, Struct):
-            features[name] = new.but(fields=_as_published(new.fields, old.fields))
-        elif isinstance(new, Tensor) and old.source is None:
-            spec = old.to_spec()
-            # These may grow, as they do between files.
-            free = {"nullable", *["names"] * ("ids" not in spec)}
-            free |= {"shape"} if old.type in ("tensor", "label") else set()
-            with contextlib.suppress(ValueError):
-                features[name] = declare(new, {key: spec[key] for key in spec.keys() - free})
-    return features
 
 
 def _is_used(job: Job, column: str) -> bool:

@@ -41,6 +41,11 @@ class DType:
     """The dtype that `load` gives: a NumPy name, or "string"."""
 
     @property
+    def meaning(self) -> str:
+        """Equal where stored values read alike: more digits before a point change none."""
+        return re.sub(r"^decimal\(\d+", self.loaded, self.name)
+
+    @property
     def is_number(self) -> bool:
         return self.name in _NUMBERS or self.name in COMPLEX
 

@@ -23,6 +23,11 @@ from shardwright.sources.python.widening import MisfitError
 from shardwright.transforms.bundles import Bundle, GatherBundles
 from shardwright.transforms.conversion import convert_files
 
+_IF_EMPTY = (
+    "No element reached WriteDataset, and a new data set takes its schema from the first ones. "
+    "After CheckSchema, look at `.rejected`."
+)
+
 
 class WriteDataset(beam.PTransform):
     """Writes a bounded PCollection as a verified data set, and gives its `Result`.
@@ -107,7 +112,7 @@ def _begin(job: Job, bundles: list[Spool | Failure]) -> list[Work]:
                 if isinstance(bundle, Failure):
                     return [Work(value=bundle)]
                 spooled.extend(bundle, job.declared)
-            spooling.write_index(job, spooled)
+            spooling.write_index(job, spooled, _IF_EMPTY)
             job.with_code_parked(job.scratch)
     except MisfitError as error:
         return [attempts.end_with(job, misfit_error(error, None))]

@@ -16,13 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.schemas import arrays
-from shardwright.schemas.checks import Findings, check
-from shardwright.schemas.features import Feature
-from shardwright.schemas.inference import infer
-from shardwright.schemas.schema import schema_line
+from shardwright.schemas.features import Feature, Spec
 from shardwright.sources.arrays import values as numpy_values
+from shardwright.sources.python.joining import joined, target_of
 from shardwright.sources.python.snapshots import Snapshots
-from shardwright.sources.python.widening import MisfitError, refuse_many_fields, widen
+from shardwright.sources.python.widening import MisfitError, refuse_many_fields
 
 Column = Any
 """A value for each record: a list of snapshots, an Arrow array, or anything like a NumPy array."""
@@ -30,10 +28,10 @@ Column = Any
 _WIDEST_DIGITS = 76
 
 
-def named_arrow(name: str, column: Column) -> pa.Array:
+def named_arrow(name: str, column: Column, spec: Spec | None = None) -> pa.Array:
     """Raises MisfitError, with the name, if the values have no exact form together."""
     try:
-        return to_arrow(column)
+        return to_arrow(column, spec)
     except MisfitError as error:
         error.name = name
         raise
@@ -41,18 +39,22 @@ def named_arrow(name: str, column: Column) -> pa.Array:
         raise MisfitError(str(error), name=name) from None
 
 
-def to_arrow(column: Column) -> pa.Array:
+def to_arrow(column: Column, spec: Spec | None = None) -> pa.Array:
+    """`spec` is what the schema declares of it."""
     if isinstance(column, list):
-        return from_values(column)
+        return from_values(column, spec)
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.Array):
         return column
-    return numpy_values.from_numpy(np.asanyarray(column), _from_objects)
+    return numpy_values.from_numpy(
+        np.asanyarray(column), functools.partial(_from_objects, spec=spec)
+    )
 
 
-def from_values(values: Sequence[Any]) -> pa.Array:
-    return _by_group(values, type, _from_one_type) if values else pa.nulls(0)
+def from_values(values: Sequence[Any], spec: Spec | None = None) -> pa.Array:
+    convert = functools.partial(_from_one_type, spec=spec or {})
+    return _by_group(values, type, convert, spec or {}) if values else pa.nulls(0)
 
 
 def by_key(dicts: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
@@ -74,12 +76,15 @@ def by_name(dicts: Sequence[dict[Any, Any]]) -> dict[str, list[Any]]:
     return named
 
 
-def _from_objects(flat: arrays.Array) -> pa.Array:
-    return from_values(Snapshots().copy(flat.tolist()))
+def _from_objects(flat: arrays.Array, spec: Spec | None = None) -> pa.Array:
+    return from_values(Snapshots().copy(flat.tolist()), spec)
 
 
 def _by_group(
-    values: Sequence[Any], key: Callable[[Any], Any], convert: Callable[[Sequence[Any]], pa.Array]
+    values: Sequence[Any],
+    key: Callable[[Any], Any],
+    convert: Callable[[Sequence[Any]], pa.Array],
+    spec: Spec,
 ) -> pa.Array:
     """Converts the values of each key by themselves, and puts them back in order."""
     if len(set(map(key, values))) == 1:
@@ -95,30 +100,13 @@ def _by_group(
         else:
             picks[members] = sum(map(len, parts)) + np.arange(members.sum())
             parts.append(convert(list(itertools.compress(values, members.tolist()))))
-    return _joined(parts).take(arrays.from_numbers(picks, None if valid.all() else valid))
+    return joined(parts, spec).take(arrays.from_numbers(picks, None if valid.all() else valid))
 
 
-def _joined(parts: list[pa.Array]) -> pa.Array:
-    if len({part.type for part in parts}) == 1:
-        return pa.concat_arrays(parts)
-    feature = functools.reduce(_widened, (infer(part.type) for part in parts))
-    cast = []
-    for part in parts:
-        findings = Findings(reports_nulls=False)
-        checked, problems = check(pa.record_batch([part], ["part"]), {"part": feature}, findings)
-        if problems:
-            raise MisfitError(f"{problems[0].reason}, which the values beside it need")
-        cast.append(checked.column(0))
-    return pa.concat_arrays(cast)
-
-
-def _widened(first: Feature, second: Feature) -> Feature:
-    if both := widen(first, second):
-        return both
-    raise MisfitError(f"mixes {schema_line(first)} with {schema_line(second)}")
-
-
-def _from_one_type(values: Sequence[Any]) -> pa.Array:
+def _from_one_type(values: Sequence[Any], spec: Spec) -> pa.Array:
+    for kinds, convert_as in _DECLARED_CONVERTERS:
+        if isinstance(values[0], kinds):
+            return convert_as(values, spec)
     for kinds, convert in _CONVERTERS:
         if isinstance(values[0], kinds):
             return convert(values)
@@ -160,23 +148,54 @@ def _bytes(values: Sequence[bytes]) -> pa.Array:
     return numpy_values.from_bytes(_lengths(values), b"".join(values), pa.large_binary())
 
 
-def _lists(values: Sequence[Any]) -> pa.Array:
-    items = from_values(list(itertools.chain.from_iterable(values)))
-    return numpy_values.in_lists(_lengths(values), items, len(values))
+def _lists(values: Sequence[Any], spec: Spec) -> pa.Array:
+    items = list(itertools.chain.from_iterable(values))
+    if spec.get("type") == "map":
+        return numpy_values.in_lists(_lengths(values), _entries(items, spec), len(values))
+    return numpy_values.in_lists(_lengths(values), from_values(items, spec), len(values))
 
 
-def _dicts(values: Sequence[dict[Any, Any]]) -> pa.Array:
-    fields = {name: from_values(column) for name, column in by_name(values).items()}
+def _entries(items: list[Any], spec: Spec) -> pa.Array:
+    """The items of a declared map's lists: pairs, dicts of `key` and `value`, or further maps."""
+    shape = Feature._read_shape(spec.get("shape", ()))
+    if len(shape) > 1:
+        return from_values(items, spec | {"shape": shape[1:]})
+    entries = [
+        {"key": one[0], "value": one[1]} if isinstance(one, list | tuple) and len(one) == 2 else one
+        for one in items
+    ]
+    # In this order, since a map's fields are taken by position.
+    entries = [dict(sorted(e.items(), key=str)) if type(e) is dict else e for e in entries]
+    return from_values(entries, spec | {"type": "struct"})
+
+
+def _dicts(values: Sequence[dict[Any, Any]], spec: Spec) -> pa.Array:
+    if spec.get("type") == "map":
+        return _lists([one.items() for one in values], spec)
+    specs = spec["fields"] if isinstance(spec.get("fields"), dict) else {}
+    columns = by_name(values) or {name: [None] * len(values) for name in specs}
+    fields = {
+        name: from_values(column, specs[name] if isinstance(specs.get(name), dict) else {})
+        for name, column in columns.items()
+    }
     return arrays.structs(fields) if fields else pa.nulls(len(values))
 
 
-def _arrays(values: Sequence[Any]) -> pa.Array:
-    stack = functools.partial(numpy_values.from_many, from_objects=_from_objects)
-    return _by_group(values, operator.attrgetter("dtype", "ndim"), stack)
+def _arrays(values: Sequence[Any], spec: Spec) -> pa.Array:
+    from_objects = functools.partial(_from_objects, spec=spec)
+    stack = functools.partial(numpy_values.from_many, from_objects=from_objects)
+    return _by_group(values, operator.attrgetter("dtype", "ndim"), stack, spec)
 
 
-def _masked_arrays(values: Sequence[Any]) -> pa.Array:
-    return _joined([to_arrow(one[None]) for one in values])
+def _masked_arrays(values: Sequence[Any], spec: Spec) -> pa.Array:
+    return joined([to_arrow(one[None]) for one in values], spec)
+
+
+def _decimals(values: Sequence[decimal.Decimal], spec: Spec) -> pa.Array:
+    if (target := target_of(spec)) and target.name in ("string", "binary"):
+        # One array would give each the places of the longest.
+        return _by_group(values, lambda one: one.as_tuple().exponent, pa.array, spec)
+    return pa.array(values)
 
 
 def _clock_times(values: Sequence[datetime.time]) -> pa.Array:
@@ -185,10 +204,21 @@ def _clock_times(values: Sequence[datetime.time]) -> pa.Array:
     return pa.array(values, pa.time64("us"))
 
 
-def _instants(values: Sequence[datetime.datetime]) -> pa.Array:
+def _datetimes(values: Sequence[datetime.datetime], spec: Spec) -> pa.Array:
+    target = target_of(spec)
+    if target is None or target.is_number or getattr(target.arrow, "tz", None):
+        return _by_group(values, lambda one: not one.tzinfo, _instants, spec)
+    # The declared type has no zone, so what the clock showed matters.
+    in_own_zone = functools.partial(_instants, in_utc=False)
+    return _by_group(values, lambda one: one.utcoffset(), in_own_zone, spec)
+
+
+def _instants(values: Sequence[datetime.datetime], in_utc: bool = True) -> pa.Array:
     # pandas' subclasses hold nanoseconds.
     unit = "ns" if any(getattr(value, "nanosecond", 0) for value in values) else "us"
-    return pa.array(values, pa.timestamp(unit, values[0].tzinfo and "UTC"), from_pandas=True)
+    offset = None if in_utc else values[0].utcoffset()
+    zone = datetime.timezone(offset) if offset else values[0].tzinfo and "UTC"
+    return pa.array(values, pa.timestamp(unit, zone), from_pandas=True)
 
 
 def _durations(values: Sequence[datetime.timedelta]) -> pa.Array:
@@ -196,6 +226,14 @@ def _durations(values: Sequence[datetime.timedelta]) -> pa.Array:
     return pa.array(values, pa.duration(unit))
 
 
+_DECLARED_CONVERTERS: list[tuple[Any, Callable[[Sequence[Any], Spec], pa.Array]]] = [
+    (list | tuple, _lists),
+    (dict, _dicts),
+    (np.ma.MaskedArray, _masked_arrays),
+    (np.ndarray | np.datetime64 | np.timedelta64, _arrays),
+    (datetime.datetime, _datetimes),
+    (decimal.Decimal, _decimals),
+]
 _CONVERTERS: list[tuple[Any, Callable[[Sequence[Any]], pa.Array]]] = [
     (type(None), lambda values: pa.nulls(len(values))),
     (bool, functools.partial(_numbers, bool)),
@@ -204,14 +242,8 @@ _CONVERTERS: list[tuple[Any, Callable[[Sequence[Any]], pa.Array]]] = [
     (complex, functools.partial(_numbers, np.complex128)),
     (str, _texts),
     (bytes, _bytes),
-    (list | tuple, _lists),
-    (dict, _dicts),
-    (np.ma.MaskedArray, _masked_arrays),
-    (np.ndarray | np.datetime64 | np.timedelta64, _arrays),
     (np.number | np.bool_, lambda values: _numbers(values[0].dtype, values)),
-    (datetime.datetime, lambda values: _by_group(values, lambda one: not one.tzinfo, _instants)),
     (datetime.date, lambda values: pa.array(values, pa.date32())),
     (datetime.time, _clock_times),
     (datetime.timedelta, _durations),
-    (decimal.Decimal, pa.array),
 ]

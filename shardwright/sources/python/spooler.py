@@ -19,6 +19,7 @@ from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
 from shardwright.sources.python import tables
 from shardwright.sources.python.columns import Column, named_arrow
+from shardwright.sources.python.joining import spec_of
 from shardwright.sources.python.nesting import Nesting, groups_columns, typical
 from shardwright.sources.python.snapshots import Snapshots
 from shardwright.sources.python.spool import Held, Segment, Spool, SpoolFile, as_batch
@@ -118,7 +119,10 @@ class Spooler:
         with self._naming_record():
             try:
                 columns = sliced(start, stop)
-                converted = {name: named_arrow(name, one) for name, one in columns.items()}
+                converted = {
+                    name: named_arrow(name, one, spec_of(self._declared, name))
+                    for name, one in columns.items()
+                }
                 batch = as_batch(converted, stop - start)
                 features = _features(tuple(batch.schema))
                 features = features | {name: known[name] for name in known if name in features}
