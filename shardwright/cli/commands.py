@@ -55,12 +55,14 @@ def _summary(result: "Result") -> list[str]:
     ]
     lines += _understood(result)
     span = storage.join(result.output, result.span)
-    if result.rejected or result.records != result.read:
+    if result.rejected or result.dropped or result.added or result.records != result.read:
         where = f", listed in {span}/rejected.jsonl" if result.rejected else ""
         left_out = f"{result.left_out:,} left out, " if result.left_out else ""
+        added = f", and your function added {result.added:,}" if result.added else ""
+        dropped = f"{result.dropped:,} dropped by your function, " if result.dropped else ""
         lines.append(
-            f"Read {count(result.read, 'row')}: {result.written:,} written, {left_out}"
-            f"{result.rejected:,} rejected{where}."
+            f"Read {count(result.read, 'row')}{added}: {result.written:,} written, "
+            f"{dropped}{left_out}{result.rejected:,} rejected{where}."
         )
     if result.repairs:
         kinds = ", ".join(f"{kind} ({times:,})" for kind, times in result.repairs.items())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,11 @@ from shardwright.conversion.increments.carry_records import Carry, carries, carr
 from shardwright.conversion.increments.row_samples import RowSampler
 from shardwright.conversion.increments.source_lists import digest, is_sampled_whole
 from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.mapping.spool import MappedTask
 from shardwright.conversion.plan import SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.routing import Router
-from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
+from shardwright.conversion.task_output import Attachments, Destination, TaskOutput, format_inputs
 from shardwright.dataset.witnesses import Sampler
 from shardwright.records.columns import shred
 from shardwright.records.encoder import MAX_RECORD_BYTES, Encoder
@@ -24,7 +26,7 @@ from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem, check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
-from shardwright.sources.base import Batch, Piece
+from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import column_of, refuse_changed
 from shardwright.sources.preparing import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
@@ -44,9 +46,12 @@ def tasks_of(job: Job, plan: Plan, page: int) -> Iterator[tuple[int, int, Task |
     return ((page, index, task) for index, task in enumerate(tasks or [None]))
 
 
-def convert_task(job: Job, plan: Plan, task: Task | Carry | None) -> Receipt:
+def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -> Receipt:
     if task is None:
         return Receipt()
+    if isinstance(task, MappedTask) and not task.rows:
+        with Attachments(job) as files:
+            return files.receipt(**_closing_counts(job, plan, task, files, Counter(), Counter()))
     ways = 1 if plan.split_rule == "strata" else reorder.first_fan_out(job, plan)
     if isinstance(task, Carry):
         return carry(job, plan, task, ways)
@@ -54,16 +59,26 @@ def convert_task(job: Job, plan: Plan, task: Task | Carry | None) -> Receipt:
     dealt_as = {unit.name: names[unit.name] for unit, *_ in pieces if unit.name in names}
     inputs = [pieces, job.declared.features, job.options.source_settings, dealt_as]
     inputs += format_inputs(job, plan, destination)
+    if isinstance(task, MappedTask):
+        # Their names are unique, so only the same run of the user's function has them.
+        inputs.append(task.receipt.attachments)
     receipt = receipts.once(
-        job, plan.earlier_jobs, inputs, lambda: _convert(job, plan, pieces, destination)
+        job, plan.earlier_jobs, inputs, lambda: _convert(job, plan, task, destination)
     )
     if receipt.reused:
-        job.watcher.advance(receipt.read)
+        job.watcher.advance(task.rows)
     return receipt
 
 
-def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination) -> Receipt:
-    source, total = job.source(plan.format), sum(piece.stop - piece.start for piece in pieces)
+def rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, list[Piece]]:
+    """Where the rows to store are read from."""
+    if isinstance(task, MappedTask):
+        return task.opened(job, plan)
+    return job.source(plan.format), task.pieces
+
+
+def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destination) -> Receipt:
+    (source, pieces), total = rows_of(job, plan, task), task.rows
     features = plan.schema.features | plan.helpers
     router = Router(plan, job.options, plan.dealing.names)
     sampler, stored = Sampler(plan.schema, plan.leaves, total), as_prepared(plan.schema.features)
@@ -81,10 +96,7 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
             rows = rows.filter(arrays.from_numbers(good)) if problems else rows
             output.add(rows, sampler.take(batch, stored, good))
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
-            repairs.update(_report_repairs(batch, good, output))
-            if job.options.incremental:
-                _report_digests({file for _, file in batch.referenced}, output)
-            _report_referenced(batch, output)
+            repairs.update(report_files(job, batch, good, output))
             if len(strata):
                 strata += np.bincount(reorder.strata_of(rows[STRATUM]), minlength=len(strata))
             read, rejected = read + len(good), rejected + len(good) - len(rows)
@@ -92,9 +104,41 @@ def _convert(job: Job, plan: Plan, pieces: list[Piece], destination: Destination
             if rejected > job.options.budget(plan.rows) + _PATIENCE and read < total:
                 listed = [storage.join(job.parts, output.finish().attachments["rejected"])]
                 raise rejections.too_many(job, listed, rejected, plan.rows, complete=False)
-        _report_digests(_to_digest(job, plan, pieces), output)
-        refuse_changed({file for piece in pieces for file in piece.unit.files})
-        return output.finish(read=read, rejected=rejected, repairs=repairs, strata=strata.tolist())
+        counts = Counter(read=read, rejected=rejected)
+        closing = _closing_counts(job, plan, task, output, counts, repairs)
+        return output.finish(**closing, strata=strata.tolist())
+
+
+def _closing_counts(
+    job: Job,
+    plan: Plan,
+    task: Task | MappedTask,
+    output: Attachments,
+    counts: Counter[str],
+    repairs: Counter[str],
+) -> dict[str, Any]:
+    """For the receipt, which also tells what became of the inputs of the user's function."""
+    pieces = task.pieces
+    _report_digests(_to_digest(job, plan, pieces), output)
+    refuse_changed({file for piece in pieces for file in piece.unit.files})
+    if not isinstance(task, MappedTask):
+        return {**counts, "repairs": repairs}
+    mapped = task.receipt
+    for kind in ("rejected", "repaired", "referenced", "digests"):
+        if name := mapped.attachments.get(kind):
+            output.attach(kind, storage.read_bytes(storage.join(job.parts, name)))
+    return mapped.model_dump(include={"read", "dropped", "added"}) | {
+        "rejected": mapped.rejected + counts["rejected"],
+        "repairs": repairs + Counter(mapped.repairs),
+    }
+
+
+def report_files(job: Job, batch: Batch, good: arrays.Mask, output: Attachments) -> list[str]:
+    """Lists the files that its rows name, and the repairs to them, whose kinds it gives."""
+    if job.options.incremental:
+        _report_digests({file for _, file in batch.referenced}, output)
+    _report_referenced(batch, output)
+    return _report_repairs(batch, good, output)
 
 
 def check_rows(
@@ -142,7 +186,7 @@ def _oversized(checked: pa.RecordBatch, features: dict[str, Feature]) -> list[Pr
     ]
 
 
-def _report_repairs(batch: Batch, good: arrays.Mask, output: TaskOutput) -> list[str]:
+def _report_repairs(batch: Batch, good: arrays.Mask, output: Attachments) -> list[str]:
     kept = [repair for repair in batch.repairs if good[repair.row]]
     origins = batch.origins_of(repair.row for repair in kept)
     lines = [
@@ -153,7 +197,7 @@ def _report_repairs(batch: Batch, good: arrays.Mask, output: TaskOutput) -> list
     return [repair.kind for repair in kept]
 
 
-def _report_splits(batch: Batch, splits: arrays.Array, output: TaskOutput) -> None:
+def _report_splits(batch: Batch, splits: arrays.Array, output: Attachments) -> None:
     """For each unit: how many rows were rejected, and how many went to each split."""
     names, _, sizes = zip(*batch.origins, strict=True)
     width = int(splits.max(initial=0)) + 2
@@ -173,13 +217,13 @@ def _to_digest(job: Job, plan: Plan, pieces: list[Piece]) -> set[File]:
     return {file for piece in begun if may_shift and piece.stop > 1 for file in piece.unit.files}
 
 
-def _report_digests(files: set[File], output: TaskOutput) -> None:
+def _report_digests(files: set[File], output: Attachments) -> None:
     """Taken while the files are in the page cache. In a bucket, the version is proof enough."""
     local = (file for file in sorted(files) if file.size and not storage.is_remote(file.path))
     output.attach_lines("digests", [[file.path, digest(file)] for file in local])
 
 
-def _report_referenced(batch: Batch, output: TaskOutput) -> None:
+def _report_referenced(batch: Batch, output: Attachments) -> None:
     refuse_changed(file for _, file in batch.referenced)
     origins = batch.origins_of(row for row, _ in batch.referenced)
     lines = [[unit, file] for (unit, _), (_, file) in zip(origins, batch.referenced, strict=True)]

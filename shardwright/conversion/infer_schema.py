@@ -18,7 +18,7 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery, layout_columns, listing, media_sample, tasks
-from shardwright.sources.base import Description, Unit
+from shardwright.sources.base import Description, Piece, Source, Unit
 from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
@@ -34,6 +34,7 @@ _ENTRY_BYTES = 9
 _PREPARED_BYTES = 1 << 10
 """The least that preparing a value costs, however small it is."""
 _FILE_BYTES = 16 << 10
+_MAPPED_TASKS, _LEAST_MAPPED_BYTES = 12, 64 << 10
 
 
 class Described(NamedTuple):
@@ -123,14 +124,15 @@ def draft_plan(
     rows = min(survey.rows, job.options.limit or survey.rows)
     plan = Plan(selection.format, base, survey, published or Schema({}), notes, extents, rows=rows)
     if rows:
-        plan = _sized(job, resolve_schema.with_features(job, plan))
+        plan, sample = resolve_schema.with_features(job, plan), read_extents(extents)
+        plan = sized(job, plan, job.source(plan.format), media_sample.first_rows(sample))
         plan = dataclasses.replace(plan, shuffles_rows=selection.shuffles_rows)
     elif not base.kept_spans:
         files = count(sum(1 for _ in read_extents(extents)), "file")
         raise no_records(job, f"its {files} in {plan.format} format hold no rows")
     if not allow_conflicts:
         resolve_schema.refuse_conflicts(plan.conflicts)
-    if _unsettled(plan):
+    if unsettled(plan):
         job.watcher.begin("Surveying", rows)
     starts = itertools.accumulate((page.survey.rows for page in pages), initial=0)
     return plan, [
@@ -140,10 +142,9 @@ def draft_plan(
     ]
 
 
-def _sized(job: Job, plan: Plan) -> Plan:
+def sized(job: Job, plan: Plan, source: Source, sample: list[Piece]) -> Plan:
     """With the images recognised, since they decide what a row weighs."""
-    source, survey = job.source(plan.format), plan.survey
-    sample = media_sample.first_rows(read_extents(plan.extents))
+    survey = plan.survey
     features, notes = media_features.recognised(
         job, source, sample, plan.schema.features, plan.base.schema_to_keep
     )
@@ -166,7 +167,7 @@ def _sized(job: Job, plan: Plan) -> Plan:
     )
 
 
-def _unsettled(plan: Plan) -> dict[str, Feature]:
+def unsettled(plan: Plan) -> dict[str, Feature]:
     features = plan.schema.features | plan.helpers if plan.rows else {}
     return {
         name: feature
@@ -179,7 +180,7 @@ def divide_into_tasks(
     job: Job, plan: Plan, units: tuple[int, list[str], int | None]
 ) -> Iterator[tuple[int, int, tuple[dict[int, str], Task | None]]]:
     """Stashes the tasks a page at a time, and hands them out if their values must be seen."""
-    (first, extents, limit), must_see = units, bool(_unsettled(plan))
+    (first, extents, limit), must_see = units, bool(unsettled(plan))
     empty, fingerprints = list[Unit](), dict[str, str]()
 
     def noted() -> Iterator[Extent]:
@@ -208,23 +209,28 @@ def _tasks(job: Job, plan: Plan, extents: Iterable[Extent], limit: int | None) -
     stored, shard_bytes = plan.estimated_bytes, job.options.shard_bytes
     if plan.preparing_bytes is None:
         size = tasks.task_bytes(stored, shard_bytes)
-        return tasks.plan_tasks(extents, size, plan.row_overhead, limit, False)
+        # A function may take long over few bytes, and over a row far longer than skipping it does.
+        size = min(size, max(stored // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
+        return tasks.plan_tasks(extents, size, plan.row_overhead, limit, bool(job.map))
     row_bytes = plan.row_overhead + plan.preparing_bytes + _PREPARED_BYTES
     load = plan.rows * (plan.survey.nbytes // plan.survey.rows + row_bytes)
     files, shrinks = min(plan.files, plan.rows), load > 3 * stored
     # Parts of shrunken images are joined in any case, so they may as well be many and even.
     size = tasks.task_bytes(load + _FILE_BYTES * files, shard_bytes) // (4 if shrinks else 1)
+    size = min(size, max(load // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
     planned = tasks.plan_tasks(extents, size, row_bytes, limit, True)
     return (task._replace(nbytes=task.nbytes * stored // load) for task in planned)
 
 
 def discover(job: Job, plan: Plan, work: tuple[dict[int, str], Task | None]) -> Discovered:
     page, task = work
-    if task is None:
-        return Discovered(page, {})
-    features = {name: Feature.from_spec(one.to_spec()) for name, one in _unsettled(plan).items()}
     source = job.source(plan.format)
-    return Discovered(page, discovery.discover(source, task.pieces, features, job.watcher.advance))
+    return Discovered(page, discover_in(job, plan, source, task.pieces) if task else {})
+
+
+def discover_in(job: Job, plan: Plan, source: Source, pieces: list[Piece]) -> dict[str, Feature]:
+    features = {name: Feature.from_spec(one.to_spec()) for name, one in unsettled(plan).items()}
+    return discovery.discover(source, pieces, features, job.watcher.advance)
 
 
 def merge_discovered(discovered: list[Discovered]) -> Discovered:

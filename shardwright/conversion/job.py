@@ -21,6 +21,8 @@ STAGING = "_staging"
 RUN_PREFIX = "shardwright-"
 """Of a job's folder in staging, where nothing named otherwise is ours to delete."""
 CODE_OPTIONS = ("map", "map_batches")
+_FOR_INPUT_IMAGES = ("image_folder", "boxes", "frames", "transparency")
+_FOR_INPUTS = (*_FOR_INPUT_IMAGES, "format", "limit", "shard_size", "batched", "incremental")
 _MOST_SOURCES = 20
 """In a graph, which holds a copy of the job for each step."""
 
@@ -91,15 +93,35 @@ class Job:
     def group_by(self) -> tuple[str, ...]:
         return self.options.group_by or self.declared.group_by
 
+    @property
+    def splits_by_place(self) -> bool:
+        options = self.options
+        return bool(options.shares) and not (options.split_by or self.group_by or options.stratify)
+
+    @property
+    def before_map(self) -> "Job":
+        """As it reads the inputs of the user's function. The rest describes the outputs."""
+        if not self.code:
+            return self
+        given = {name: getattr(self.options, name) for name in _FOR_INPUTS}
+        options = Options.model_construct(**given | self.options.source_settings)
+        return replace(self, options=options, declared=self.declared.for_reading())
+
+    @property
+    def after_map(self) -> "Job":
+        """Without the options that have been applied to the inputs' images."""
+        applied = dict.fromkeys(_FOR_INPUT_IMAGES)
+        return replace(self, options=self.options.model_copy(update=applied))
+
     def source(self, format: str) -> Source:
-        options, columns = self.options, None
+        declared, options, columns = self.before_map.declared, self.before_map.options, None
         if options.columns:
             names = (*options.columns, *self.group_by, *options.order_by, *options.split_by)
             columns = tuple(dict.fromkeys(map(self.declared.column_of, names)))
         kind, settings = source_named(format), options.source_settings
         if unused := [flag(name) for name in settings if name not in kind.takes]:
             raise UsageError(f"{some(unused)} cannot be used with a source in {format} format.")
-        return kind(self.declared, columns, self.scratch, settings)
+        return kind(declared, columns, self.scratch, settings)
 
     def stash(self, value: Any) -> str:
         """Parks what is too large for an element. Named by content, so repeating it is harmless."""

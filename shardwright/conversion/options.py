@@ -261,6 +261,7 @@ class Options(BaseModel):
     def _check_together(self) -> Self:
         for first, second, why in (
             ("shard_size", "shards", "give the size or the number"),
+            ("map", "map_batches", "do both steps in one function"),
             ("overwrite", "incremental", "replace the data set or add to it"),
             ("index", "compression", "a compressed file has no offsets to jump to"),
             ("stratify", "incremental", "exact shares would move records between splits"),

@@ -112,10 +112,16 @@ class Plan:
     """Where each page of tasks is stashed."""
     earlier_jobs: list[str] = field(default_factory=list)
     """The staging folders in which finished work may lie."""
+    inputs: "Plan | None" = None
+    """The plan of reading the source, if this one is of what the user's function made of it."""
+
+    @property
+    def of_source(self) -> "Plan":
+        return self.inputs or self
 
     @property
     def files(self) -> int:
-        return self.survey.units
+        return self.of_source.survey.units
 
     @property
     def estimated_bytes(self) -> int:

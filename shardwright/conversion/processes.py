@@ -106,7 +106,7 @@ def _watched(
 
 def _prepare() -> None:
     with process.importing(without=()):
-        importlib.import_module("shardwright.conversion.convert_task")
+        importlib.import_module("shardwright.conversion.mapping.map_task")
 
 
 if __name__ == "__main__":

@@ -115,6 +115,8 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
         read=totals.counts["read"],
         written=totals.written,
         rejected=totals.counts["rejected"],
+        dropped=totals.counts["dropped"],
+        added=totals.counts["added"],
         left_out=totals.counts["left_out"],
         # A spool of Python records is gone with the run.
         sources=[path for path in job.sources[:20] if not storage.is_inside(path, job.staging)],

@@ -36,6 +36,8 @@ _LIBRARIES = (
 class Receipt(Document):
     read: int = 0
     rejected: int = 0
+    dropped: int = 0
+    added: int = 0
     repairs: dict[str, int] = Field(default_factory=dict)
     parts: list[Part] = Field(default_factory=list)
     blocks: list[SpillBlock] = Field(default_factory=list)
@@ -61,7 +63,7 @@ class Receipt(Document):
     def counters(self) -> dict[str, int]:
         return {
             "records_read": self.read,
-            "records_written": self.read - self.rejected,
+            "records_written": self.read + self.added - self.dropped - self.rejected,
             "records_rejected": self.rejected,
         }
 

@@ -42,16 +42,18 @@ def too_many(
     if rejected > len(lines):
         shown.append(f"  and {rejected - len(lines):,} more\n")
     one = rejected == 1
+    fault = "cannot be converted" if job.code else f"{'does' if one else 'do'} not fit the schema"
     fix = "Fix it, or allow it" if one else "Fix them, or allow them"
     if rejected == total:
-        remedy = "Fix the source or the schema."
+        remedy = f"Fix the source or {'your function' if job.code else 'the schema'}."
     else:
         allowance = rejected if complete else "N%"
         remedy = f"{fix} to be left out with --max-errors {allowance}."
-        remedy += "" if job.options.format == "python" else " Finished work will be reused."
+        is_reused = job.options.format != "python" and (job.options.map_version or not job.code)
+        remedy += " Finished work will be reused." if is_reused else ""
     return BadRecordsError(
         f"{'' if complete else 'at least '}{rejected:,} of {total:,} records "
-        f"{'does' if one else 'do'} not fit the schema; nothing was published.\n"
+        f"{fault}; nothing was published.\n"
         f"{''.join(shown)}{remedy}\nThe list is in {path}",
         {
             "read": total,

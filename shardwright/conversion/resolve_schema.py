@@ -236,7 +236,7 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
         name: _as_declared(_with_default(feature, known.get(name)), specs.get(name, {}))
         for name, feature in media_features.settled(job, features).items()
     }
-    features = job.source(draft.format).settle(features)
+    features = features if draft.inputs else job.source(draft.format).settle(features)
     features = label_ids.settled(features, known, specs, survey)
     # A column that the new files lack is its default throughout.
     features |= {

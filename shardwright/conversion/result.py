@@ -18,6 +18,10 @@ class Result(Document):
     rejected: int = 0
     left_out: int = 0
     """Good rows that `last` or `window` put in no record."""
+    dropped: int = 0
+    """Inputs for which the user's function gave nothing."""
+    added: int = 0
+    """Its outputs past the first of each input. They count beside `read`."""
     records: int = 0
     """Fewer than `written` when rows are grouped."""
     shards: int = 0

@@ -17,6 +17,12 @@ from shardwright.schemas.features import Tensor
 from shardwright.sources.base import Batch
 
 
+def splits_by_place(batch: Batch, options: Options, dealt_as: dict[str, str]) -> Array:
+    places = [(dealt_as.get(name, name), first, rows) for name, first, rows in batch.origins]
+    found = keys.position_keys(places, options.seed, "split", batch.source_rows)
+    return splitting.by_ratio(found, options.shares)
+
+
 class Router:
     def __init__(self, plan: Plan, options: Options, dealt_as: dict[str, str]) -> None:
         self._plan, self._options, self._dealt_as = plan, options, dealt_as
@@ -60,11 +66,7 @@ class Router:
             found = keys.value_keys(columns, len(checked), seed, "split", types)
             return splitting.by_ratio(found, self._options.shares)
         if rule == "ratio":
-            places = [
-                (self._dealt_as.get(name, name), first, rows) for name, first, rows in batch.origins
-            ]
-            found = keys.position_keys(places, seed, "split")
-            return splitting.by_ratio(found, self._options.shares)
+            return splits_by_place(batch, self._options, self._dealt_as)
         return np.zeros(len(checked), np.int8)
 
     def _split_names(self) -> tuple[str, ...]:

@@ -53,6 +53,8 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
         spooled = spooler.finish()
     write_index(job, spooled)
     assert spooler.nesting is not None
+    if job.code:
+        return job
     job = dataclasses.replace(job, declared=_with_nesting(job, spooler.nesting, spooled))
     spool.held[job.sources[0]] = held
     # Every copy of the run in this process shares its `declared`.
@@ -69,11 +71,12 @@ def reading_spool(job: Job) -> Job:
 
 
 def spooler_for(job: Job, whole: bool = True) -> Spooler:
-    return Spooler(job.scratch, job.declared, functools.partial(_is_used, job), whole)
+    job = job.before_map
+    return Spooler(job.scratch, job.declared, functools.partial(is_used, job), whole)
 
 
 def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> None:
-    for name in job.options.columns or () if spooled.columns else ():
+    for name in job.before_map.options.columns or () if spooled.columns else ():
         if job.declared.column_of(name) not in spooled.columns:
             hint = suggest(name, spooled.columns)
             raise UsageError(f"columns: there is no column {name!r}. {hint}")
@@ -85,13 +88,13 @@ def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> Non
     is_added = job.options.incremental and is_dataset(job.output)
     if not (spooled.tally.rows or spooled.examples or is_added):
         raise SourceError(f"the source has no records; nothing was published.\n{if_empty}")
-    if is_added:
+    if is_added and not job.code:
         published = read_manifest(job.output).dataset_schema.features
         published_types.adopt(spooled, published, job.declared)
     spooled.write_index(job.sources[0])
 
 
-def _is_used(job: Job, column: str) -> bool:
+def is_used(job: Job, column: str) -> bool:
     options, declared = job.options, job.declared
     names = (*(options.columns or ()), *job.group_by, *options.order_by, *options.split_by)
     if column in (*names, *map(declared.column_of, names)):

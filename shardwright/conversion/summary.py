@@ -30,6 +30,8 @@ def result_of(job: Job, manifest: Manifest) -> Result:
         read=span.read if span else 0,
         written=span.written if span else 0,
         rejected=span.rejected if span else 0,
+        dropped=span.dropped if span else 0,
+        added=span.added if span else 0,
         left_out=span.left_out if span else 0,
         records=sum(split.records for split in splits.values()),
         shards=sum(split.shards for split in splits.values()),
@@ -84,6 +86,7 @@ def _left_out(job: Job, totals: Totals) -> Iterator[str]:
     used = {column_of(name, feature) for name, feature in plan.schema.features.items()}
     if unused := [column for column in plan.survey.columns if column not in used]:
         yield f"Left out {count(len(unused), 'column')}: {some(unused, 12)}."
+    plan = plan.of_source
     if job.options.limit and plan.rows == job.options.limit:
         past = plan.survey.rows - plan.rows
         yield f"Left out {count(past, 'row') if past else 'any rows'} past --limit {plan.rows}."

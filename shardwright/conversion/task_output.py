@@ -4,7 +4,7 @@ import contextlib
 import json
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from shardwright.conversion.plan import SPLIT, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.dataset.witnesses import Witness
 from shardwright.records.encoder import Encoder
-from shardwright.records.parts import Address, PartFormat, PartWriter, marks_of
+from shardwright.records.parts import Address, Part, PartFormat, PartWriter, marks_of
 from shardwright.records.spills import Scatterer
 from shardwright.reporting.gathering import Gatherer
 from shardwright.schemas import arrays
@@ -52,15 +52,51 @@ def format_inputs(job: Job, plan: Plan, destination: Destination) -> list[Any]:
     return [plan.fingerprint, options.meaning(), options.seed, destination.ways, written]
 
 
-class TaskOutput(contextlib.ExitStack):
+class Attachments(contextlib.ExitStack):
+    """A task's files beside its parts, one of each kind, which its receipt names."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+        self._attachments: dict[str, tuple[str, storage.Sink]] = {}
+        self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+
+    def attach(self, kind: str, data: Any, durable: bool = True) -> None:
+        if kind not in self._attachments:
+            name = f"{uuid.uuid4().hex}.{kind}"
+            path = storage.join(self._job.parts, name)
+            self._attachments[kind] = name, self.enter_context(storage.create(path, durable))
+        name, sink = self._attachments[kind]
+        sink.write(data)
+        self._hashes[name].update(data)
+
+    def attach_lines(self, kind: str, lines: list[Any]) -> None:
+        if lines:
+            text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+            self.attach(kind, text.encode(errors="backslashreplace"))
+
+    def receipt(
+        self, others: Iterable[str] = (), parts: Sequence[Part] = (), **more: Any
+    ) -> Receipt:
+        """Closes them. `others` are further files of the task."""
+        self.close()
+        attachments = {kind: name for kind, (name, _) in self._attachments.items()}
+        names = {*attachments.values(), *others}
+        found = {name: storage.stat(storage.join(self._job.parts, name)) for name in names}
+        files = {name: file.size if file else -1 for name, file in found.items()}
+        files |= {part.file: part.bytes for part in parts}
+        checksums = {name: hashed.hexdigest() for name, hashed in self._hashes.items()}
+        return Receipt(
+            parts=list(parts), attachments=attachments, files=files, checksums=checksums, **more
+        )
+
+
+class TaskOutput(Attachments):
     """Takes rows in the plan's `row_schema`, or records that have been grouped."""
 
     def __init__(self, job: Job, plan: Plan, destination: Destination) -> None:
-        super().__init__()
-        self._job, self._plan = job, plan
-        self._form = part_format(job, destination.expected_bytes)
-        self._attachments: dict[str, tuple[str, storage.Sink]] = {}
-        self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        super().__init__(job)
+        self._plan, self._form = plan, part_format(job, destination.expected_bytes)
         self._rows = Counter[str | None]()
         self._witnesses: defaultdict[str | None, list[Witness]] = defaultdict(list)
         """By split, or under None for a spill, each at its place among all the rows there."""
@@ -125,21 +161,6 @@ class TaskOutput(contextlib.ExitStack):
         self._writer.add(records, split)
         self._gatherer.add(records, split)
 
-    def attach(self, kind: str, data: Any) -> None:
-        """Appends to the task's file of this kind, which later steps find through its receipt."""
-        if kind not in self._attachments:
-            name = f"{uuid.uuid4().hex}.{kind}"
-            sink = self.enter_context(storage.create(storage.join(self._job.parts, name)))
-            self._attachments[kind] = name, sink
-        name, sink = self._attachments[kind]
-        sink.write(data)
-        self._hashes[name].update(data)
-
-    def attach_lines(self, kind: str, lines: list[Any]) -> None:
-        if lines:
-            text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
-            self.attach(kind, text.encode(errors="backslashreplace"))
-
     def finish(self, **counts: Any) -> Receipt:
         parts = self._writer.finish() if self._writer else []
         blocks = self._spill.finish() if self._spill else []
@@ -151,20 +172,7 @@ class TaskOutput(contextlib.ExitStack):
         blocks = [one._replace(witnesses=self._park(None, one.rows, done)) for one in blocks]
         for buffer in self._gatherer.to_buffers() if parts else ():
             self.attach(GATHERED, buffer)
-        self.close()
-        attachments = {kind: name for kind, (name, _) in self._attachments.items()}
-        names = {*attachments.values(), *(block.file for block in blocks)}
+        names = {block.file for block in blocks}
         if self._form.sizes or self._form.hashes:
             names |= {marks_of(part.file) for part in parts}
-        found = {name: storage.stat(storage.join(self._job.parts, name)) for name in names}
-        files = {name: file.size if file else -1 for name, file in found.items()}
-        files |= {part.file: part.bytes for part in parts}
-        checksums = {name: hashed.hexdigest() for name, hashed in self._hashes.items()}
-        return Receipt(
-            parts=parts,
-            blocks=blocks,
-            attachments=attachments,
-            files=files,
-            checksums=checksums,
-            **counts,
-        )
+        return self.receipt(names, parts, blocks=blocks, **counts)

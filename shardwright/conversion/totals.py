@@ -63,7 +63,8 @@ class Totals:
 
     @property
     def written(self) -> int:
-        return self.counts["read"] - self.counts["rejected"] - self.counts["left_out"]
+        made = self.counts["read"] + self.counts["added"] - self.counts["dropped"]
+        return made - self.counts["rejected"] - self.counts["left_out"]
 
     @property
     def are_grouped(self) -> bool:
@@ -96,6 +97,7 @@ def _page(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Page:
     for one in receipts:
         counts.update(read=one.read, rejected=one.rejected, reused=int(one.reused))
         counts.update(one.cuts)
+        counts.update(dropped=one.dropped, added=one.added)
         repairs.update(one.repairs)
     for split in plan.splits:
         parts = _parts(receipts, split)
@@ -141,8 +143,10 @@ def _joined(job: Job, plan: Plan, kind: str, paths: list[str]) -> str:
 def total_converted(job: Job, plan: Plan, pages: list[Page]) -> tuple[Totals, list[Any]]:
     """Stops the job if too many records are bad."""
     totals = _with_pages(Totals(plan, [], Counter(), Counter(), {}), pages)
-    read, rejected = totals.counts["read"], totals.counts["rejected"]
-    if rejected > job.options.budget(read) or (read == rejected > 0 and not plan.base.kept_spans):
+    read, rejected = totals.counts["read"] + totals.counts["added"], totals.counts["rejected"]
+    if rejected > job.options.budget(read) or (
+        rejected and not totals.written and not plan.base.kept_spans
+    ):
         # Whatever could be reused from dead runs is in this one's staging now.
         staging.clear_dead_runs(job)
         raise rejections.too_many(job, totals.attachments["rejected"], rejected, read, True)

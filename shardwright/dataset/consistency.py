@@ -115,7 +115,7 @@ def _in_counts(manifest: Manifest, span: Span, listed: ShardList) -> Iterator[st
     # Even windows that overlap each start at a row of their own.
     if span.written < records or (span.written > records and not is_grouped):
         yield f"has {records:,} records, and the manifest says that {span.written:,} were written"
-    if span.read != span.written + span.rejected + span.left_out:
+    if span.read + span.added != span.dropped + span.written + span.rejected + span.left_out:
         yield "has counts of rows read, written and rejected that do not add up"
 
 

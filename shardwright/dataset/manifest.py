@@ -57,6 +57,10 @@ class Span(Document):
     rejected: int
     left_out: int = 0
     """Good rows that `last` or `window` put in no record."""
+    dropped: int = 0
+    """Inputs for which the user's function gave nothing."""
+    added: int = 0
+    """Its outputs past the first of each input. They count beside `read`."""
     sources: list[str]
     source_files: int
     verified: bool

@@ -10,6 +10,7 @@ from typing import Any
 from shardwright.conversion import infer_schema, processes
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.list_files import list_files
+from shardwright.conversion.mapping import plans
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.spooling import with_spooled
 from shardwright.errors import naming_true_cause
@@ -27,22 +28,25 @@ def plan(source: Any = None, **options: Any) -> Plan:
     ):
         job = with_spooled(dataclasses.replace(job, output=scratch), source, in_process=True)
         job = job.with_code_parked(job.scratch)
+        reading = job.before_map
 
         def by_page(step: Callable[..., Any], context: Any, placed: Iterable[Any]) -> Any:
             for _, page in itertools.groupby(placed, lambda one: one[0]):
-                yield list(pool.map(lambda one: step(job, context, one[2]), page))
+                yield list(pool.map(lambda one: step(reading, context, one[2]), page))
 
         selection, chunks = list_files(job)
-        described = map(
-            infer_schema.merge_described, by_page(infer_schema.describe, selection, chunks)
-        )
-        draft, pages = infer_schema.draft_plan(
-            job, selection, list(described), allow_conflicts=True
-        )
+        found = by_page(infer_schema.describe, selection, chunks)
+        described = list(map(infer_schema.merge_described, found))
+        if job.code:
+            draft, pages = plans.draft_inputs(job, selection, described)
+        else:
+            draft, pages = infer_schema.draft_plan(job, selection, described, allow_conflicts=True)
         tasks = (
-            one for page in pages for one in infer_schema.divide_into_tasks(job, draft, page[2])
+            one for page in pages for one in infer_schema.divide_into_tasks(reading, draft, page[2])
         )
         discovered = map(
             infer_schema.merge_discovered, by_page(infer_schema.discover, draft, tasks)
         )
+        if job.code:
+            return plans.try_on_sample(job, plans.settle_inputs(job, draft, list(discovered))[0])
         return infer_schema.settle_plan(job, draft, list(discovered))[0]

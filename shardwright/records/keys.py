@@ -21,12 +21,18 @@ def hash_text(text: str, seed: int, purpose: str) -> int:
     return xxhash.xxh3_64_intdigest(f"{purpose}:{seed}:{text}".encode(errors="surrogateescape"))
 
 
-def position_keys(origins: Iterable[tuple[str, int, int]], seed: int, purpose: str) -> Array:
-    """From each row's file name and row number, so that other files do not change it."""
+def position_keys(
+    origins: Iterable[tuple[str, int, int]], seed: int, purpose: str, numbers: Array | None = None
+) -> Array:
+    """From each row's file name and row number, so that other files do not change it.
+
+    `numbers` are the rows' own, if they do not count up as `origins` say.
+    """
     names, firsts, counts = zip(*origins, strict=True)
     files = np.array([hash_text(name, seed, purpose) for name in names], np.uint64)
     starts = np.array(firsts) - arrays.offsets_from(np.array(counts))[:-1]
-    keys = (np.arange(sum(counts)) + np.repeat(starts, counts)).view(np.uint64)
+    keys = np.arange(sum(counts)) + np.repeat(starts, counts) if numbers is None else numbers.copy()
+    keys = keys.view(np.uint64)
     digests.mix(keys)
     keys ^= np.repeat(files, counts)
     digests.mix(keys)

@@ -69,6 +69,15 @@ class Declared:
         structure = as_lists(spec.get("structure"))
         return cls(features, structure, spec.get("record"), group_by, window, origin)
 
+    def for_reading(self) -> "Declared":
+        """Only what a source cannot be read without: how dates are spelt, and what files lack."""
+        specs: dict[str, Spec] = {}
+        for name, spec in self.features.items():
+            kept = {"parse": spec["parse"]} if "parse" in spec else {}
+            if kept := kept | ({"nullable": True} if spec.get("nullable") is True else {}):
+                specs[self.column_of(name)] = kept
+        return Declared(specs, origin=self.origin)
+
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardwright.errors import SourceError
-from shardwright.schemas.arrays import batch_bytes
+from shardwright.schemas.arrays import Array, batch_bytes, numbers_of
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
@@ -20,6 +20,8 @@ from shardwright.storage import File
 
 BATCH_BYTES = batch_bytes()
 """What a source of few columns should put in one batch."""
+SOURCE_ROW = "\0row"
+"""A column of each row's number in its file, in a batch whose `origins` count other rows."""
 _HELD_ITEMS = 100_000
 
 
@@ -133,12 +135,20 @@ class Batch:
     referenced: list[tuple[int, File]] = field(default_factory=list)
     """Files read for a row besides its unit's own, as they were before reading."""
 
+    @property
+    def source_rows(self) -> Array | None:
+        """For what the user's function made: the number of each row's input in its file."""
+        is_mapped = self.columns.schema.get_field_index(SOURCE_ROW) >= 0
+        return numbers_of(self.columns[SOURCE_ROW]) if is_mapped else None
+
     def origins_of(self, rows: Iterable[int]) -> Iterator[tuple[str, int]]:
         """The file and the row in it, for each of these rows."""
         starts = [0, *itertools.accumulate(origin.rows for origin in self.origins)]
+        numbers = self.source_rows
         for row in rows:
             run = bisect.bisect_right(starts, row) - 1
-            yield self.origins[run].file, self.origins[run].first_row + row - starts[run]
+            file, first_row, _ = self.origins[run]
+            yield file, first_row + row - starts[run] if numbers is None else int(numbers[row])
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from shardwright.sources.media_columns import values_in, with_media
 from shardwright.sources.named_files import Locator, NamedFile
 from shardwright.sources.tasks import Extent
 
-_ROWS, _UNITS = 64, 16
+ROWS, _UNITS = 64, 16
 _TABLES_ON_DISK = ("parquet", "csv")
 _UNKNOWN_BYTES = 100_000
 """For a file that cannot be read, or a sample that holds none."""
@@ -65,7 +65,7 @@ class MediaSample:
         }
         found: dict[Path, list[Any]] = {}
         for path, feature, cell in _cells(self._source, self._pieces, trial):
-            if isinstance(feature, _Candidate) and len(found.setdefault(path, [])) < _ROWS:
+            if isinstance(feature, _Candidate) and len(found.setdefault(path, [])) < ROWS:
                 found[path].append(cell)
         return found
 
@@ -75,7 +75,7 @@ class _Candidate(Media):
 
 
 def first_rows(extents: Iterable[Extent]) -> list[Piece]:
-    pieces, wanted = list[Piece](), _ROWS
+    pieces, wanted = list[Piece](), ROWS
     for extent in extents:
         if rows := min(wanted, extent.rows):
             pieces.append(Piece(extent.unit, 0, rows))

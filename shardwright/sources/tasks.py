@@ -40,6 +40,11 @@ class Task(NamedTuple):
         return [Piece(unit_from(unit), start, stop) for unit, start, stop in fields]
 
 
+def first_of(task: Task, rows: int) -> Task:
+    runs = _limited(((piece, 0) for piece in task.pieces), rows)
+    return _task([piece for piece, _ in runs], task.nbytes * min(rows, task.rows) // task.rows)
+
+
 def task_bytes(total_bytes: int, shard_bytes: int) -> int:
     """A shard's worth, so that parts need no joining, unless that would leave cores idle.
 

@@ -26,11 +26,18 @@ class Sink(Protocol):
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[Sink]:
-    """A new file, which takes its name when the block ends well."""
+def create(path: str, durable: bool = True) -> Iterator[Sink]:
+    """A new file, which takes its name when the block ends well.
+
+    One that need not be `durable` stays in the page cache, for a step that reads it soon.
+    """
     if is_remote(path):
         with objects.create(path) as upload:
             yield upload
+        return
+    if not durable:
+        with replacing(path) as temporary, open(temporary, "wb") as cached:
+            yield cached
         return
     with replacing(path) as temporary, open(temporary, "wb", buffering=0) as file:
         with ThreadPoolExecutor(1) as disk:

@@ -17,6 +17,7 @@ from shardwright.conversion import (
     verify_shards,
 )
 from shardwright.conversion.job import Job
+from shardwright.conversion.mapping import map_task, plans
 from shardwright.transforms.steps import (
     Conclude,
     Expand,
@@ -56,18 +57,36 @@ class InferSchema(Step):
     """Makes the plan, and gives its pages of tasks."""
 
     def expand(self, chunks: beam.PCollection) -> beam.PCollection:
-        job = self.job
-        return (
+        job = self.job.before_map
+        draft = plans.draft_inputs if job.code else infer_schema.draft_plan
+        settle = plans.settle_inputs if job.code else infer_schema.settle_plan
+        pages = (
             chunks
             | "Describe files"
             >> WithRanges(
                 job, infer_schema.ranges_in, infer_schema.examine_range, infer_schema.describe
             )
-            | "Draft the plan" >> Merge(job, _described, infer_schema.draft_plan)
+            | "Draft the plan" >> Merge(self.job, _described, draft)
             | "Divide into tasks" >> Expand(job, infer_schema.divide_into_tasks)
             | "Discover values" >> ForEach(job, infer_schema.discover)
-            | "Settle the plan"
-            >> Merge(job, infer_schema.stash_discovered, infer_schema.settle_plan)
+            | "Settle the plan" >> Merge(self.job, infer_schema.stash_discovered, settle)
+        )
+        return pages | MapRecords(self.job) if job.code else pages
+
+
+class MapRecords(Step):
+    """Puts the rows through the user's function, and makes the plan of what that gives."""
+
+    def expand(self, pages: beam.PCollection) -> beam.PCollection:
+        job = self.job
+        return (
+            pages
+            | "Hand out tasks" >> Expand(job, plans.tasks_of)
+            | "Apply the function" >> ForEach(job, map_task.map_task)
+            | "Draft the plan" >> Merge(job, plans.add_up_mapped, plans.draft_outputs)
+            | "Hand out outputs" >> Expand(job, plans.tasks_to_see)
+            | "Discover values" >> ForEach(job, plans.discover)
+            | "Settle the plan" >> Merge(job, infer_schema.stash_discovered, plans.settle_outputs)
         )
 
 

@@ -221,6 +221,22 @@ class Image(Media):
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
         return _preparing().prepare(opened, self)
 
+    def for_function(self) -> Self:
+        return self.but(format="raw")
+
+    def holding(self, made: Tensor) -> Self | None:
+        """Arrays that end in height, width and channels, or in height and width."""
+        if not _holds_pixels(made.dtype):
+            return super().holding(made)
+        lists, axes = made.shape[: len(self.lists)], made.shape[len(self.lists) :]
+        if len(axes) == 2 or (len(axes) == 3 and (axes[2] or 0) <= max(4, self.channels or 0)):
+            image = self.but(shape=(*lists, *axes), channel_axis=len(axes) == 3)
+            return image.with_pixels(self.size, self.channels)
+        return None
+
+    def unseen(self) -> Self:
+        return self.with_pixels((None, None), None).but(dtype=None, format=None)
+
     def column(self, values: Sequence[Any]) -> pa.Array:
         from shardwright.codecs.image import pixel_columns
 

@@ -21,7 +21,7 @@ from shardwright.conversion.increments.row_samples import RowFinder
 from shardwright.conversion.increments.source_lists import Converted, read_sources
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
-from shardwright.conversion.plan import Base, Plan
+from shardwright.conversion.plan import Base, Dealing, Plan
 from shardwright.dataset import consistency
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import SchemaError, UsageError, count, is_passing, some
@@ -123,17 +123,23 @@ def in_line_with_base(job: Job, draft: Plan, plan: Plan, extents: Iterable[Exten
         notes = [*notes, *drift.column_changes(published, draft.schema.features, named)]
     carried = [split for one in base.carried for split in one.records or ()]
     earlier = manifest if manifest and stable_splits.splits_alike(manifest, job.options) else None
-    dealing = plan.dealing
-    if plan.splits_by_place and (earlier or len(job.sources) > 1):
-        history = stable_splits.history(job.output, earlier)
-        finder = RowFinder(
-            job.source(plan.format), earlier.dataset_schema if earlier else plan.schema
-        )
-        dealing = stable_splits.deal(extents, job.with_all_sources().sources, history, base, finder)
+    dealing = dealing_of(job, plan, extents) if plan.splits_by_place else plan.dealing
     before = stable_splits.published_types(earlier) | base.key_types if earlier else {}
     plan = stable_splits.with_key_types(plan, before, job.options.float32)
     splits = tuple(dict.fromkeys([*plan.splits, *carried]))
     return dataclasses.replace(plan, notes=notes, splits=splits, dealing=dealing)
+
+
+def dealing_of(job: Job, plan: Plan, extents: Iterable[Extent]) -> Dealing:
+    base, manifest = plan.base, plan.base.manifest
+    earlier = manifest if manifest and stable_splits.splits_alike(manifest, job.options) else None
+    if earlier or len(job.sources) > 1:
+        history = stable_splits.history(job.output, earlier)
+        finder = RowFinder(
+            job.source(plan.format), earlier.dataset_schema if earlier else plan.schema
+        )
+        return stable_splits.deal(extents, job.with_all_sources().sources, history, base, finder)
+    return plan.dealing
 
 
 def refuse_clashes(

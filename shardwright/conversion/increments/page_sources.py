@@ -25,6 +25,8 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
         return attached_lines(job.parts, *(one.attachments.get(kind) for one in receipts))
 
     in_order = plan.rows and not plan.reorders and plan.split_rule != "strata"
+    # How many records a file gave is known only where each row gives one.
+    in_order = in_order and not plan.inputs
     for one in plan.base.carried if number == min(plan.task_pages) else ():
         rows = sum((one.records or {}).values())
         yield one._replace(rows=rows, records=one.records if in_order else None)
@@ -46,7 +48,7 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
             if piece.start and pieces[len(empty) :]
             else piece
         )
-    is_cut = plan.rows < plan.survey.rows and number == max(plan.task_pages)
+    is_cut = plan.of_source.rows < plan.of_source.survey.rows and number == max(plan.task_pages)
     samples = defaultdict(list)
     for name, place, row in lines("samples"):
         samples[name].append((place, row))

@@ -157,6 +157,19 @@ class Media(Feature):
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
         return Prepared(opened)
 
+    def for_function(self) -> Self:
+        """The feature whose prepared values the user's function gets."""
+        return self
+
+    def holding(self, made: Tensor) -> Self | None:
+        """For what the user's function put in its place. None if that is something else."""
+        is_file = made.dtype in ("binary", "string") and len(made.shape) == len(self.lists)
+        return self.but(shape=(*made.shape, *self.shape[len(made.shape) :])) if is_file else None
+
+    def unseen(self) -> Self:
+        """Without what was discovered of its values."""
+        return self
+
     def column(self, values: Sequence[Any]) -> pa.Array:
         """Of prepared values, with None for a null."""
         return column_of_files(values)

@@ -67,7 +67,7 @@ class Spooled(Source):
                     break
                 position += segment.rows
             batches = (
-                _from_file(spooled.file.path, segment.start)
+                batches_in_file(spooled.file.path, segment.start)
                 if spooled.file
                 else _from_memory(spool.held[path][segment.start :], set(columns))
             )
@@ -78,7 +78,7 @@ class Spooled(Source):
         return source_named("tfrecord")(self.declared, self.columns, features=self.features)
 
 
-def _from_file(path: str, offset: int) -> Iterator[pa.RecordBatch]:
+def batches_in_file(path: str, offset: int) -> Iterator[pa.RecordBatch]:
     with reading(path, "Arrow"), storage.open_input(path) as file:
         file.seek(offset)
         # Buffered, since a small batch is several tiny reads, and in a bucket each is a request.

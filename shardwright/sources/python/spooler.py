@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.dataset import marks
-from shardwright.errors import SchemaError, some
+from shardwright.errors import SchemaError
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
@@ -76,10 +76,10 @@ class Spooler:
             self.nesting = self.nesting or Nesting(nest, self._declared, True, self._whole)
             columns = self._wanted(self.nesting.split_batch(nest))
             columns = {
-                name: tables.settle_nan(_as_column(name, column), self._awaits_nulls(name))
+                name: tables.settle_nan(tables.as_column(name, column), self._awaits_nulls(name))
                 for name, column in columns.items()
             }
-            rows = _common_length(columns)
+            rows = tables.common_length(columns)
             sizes = {name: tables.row_bytes(one) for name, one in columns.items() if rows}
         rows = rows if most is None else min(rows, most)
         copies = sum(size for name, size in sizes.items() if not tables.is_viewed(columns[name]))
@@ -231,25 +231,3 @@ class _Writer:
     def write(self, data: Any) -> None:
         self._sink.write(data)
         self.size += len(data)
-
-
-def _as_column(name: str, value: Any) -> Column:
-    value = tables.as_nest(list(value) if isinstance(value, tuple) else value, is_top=False)
-    if isinstance(value, list) or tables.is_column(value):
-        return value
-    raise MisfitError(
-        f"is a single {type(value).__name__}, not an array or list with a value for each record",
-        "For one record, give a list that holds it. For a stream of records, leave `batched` out.",
-        name,
-    )
-
-
-def _common_length(columns: dict[str, Column]) -> int:
-    lengths = {name: len(column) for name, column in columns.items()}
-    if len(set(lengths.values())) > 1:
-        listed = some((f"{name} has {length:,}" for name, length in lengths.items()), 12)
-        raise MisfitError(
-            f"is among arrays that differ in length: {listed}",
-            "The first axis counts records. Choose arrays of one length with `columns`.",
-        )
-    return max(lengths.values(), default=0)

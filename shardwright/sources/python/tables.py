@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardwright.errors import some
 from shardwright.sources.pandas_index import data_fields
 from shardwright.sources.python.snapshots import Snapshots, fields_of, unwrapped
 from shardwright.sources.python.widening import MisfitError
@@ -82,6 +83,28 @@ def as_nest(batch: Any, is_top: bool = True) -> Any:
     if is_top and isinstance(batch, np.ndarray) and batch.dtype.names and batch.ndim == 1:
         return {name: batch[name] for name in batch.dtype.names}
     return batch
+
+
+def as_column(name: str, value: Any) -> Any:
+    value = as_nest(list(value) if isinstance(value, tuple) else value, is_top=False)
+    if isinstance(value, list) or is_column(value):
+        return value
+    raise MisfitError(
+        f"is a single {type(value).__name__}, not an array or list with a value for each record",
+        "For one record, give a list that holds it. For a stream of records, leave `batched` out.",
+        name,
+    )
+
+
+def common_length(columns: dict[str, Any]) -> int:
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        listed = some((f"{name} has {length:,}" for name, length in lengths.items()), 12)
+        raise MisfitError(
+            f"is among arrays that differ in length: {listed}",
+            "The first axis counts records. Choose arrays of one length with `columns`.",
+        )
+    return max(lengths.values(), default=0)
 
 
 def _index_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
