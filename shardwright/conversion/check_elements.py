@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion.convert_task import check_rows
+from shardwright.conversion.element_columns import column_from, doubt_about
 from shardwright.dataset import marks
 from shardwright.errors import BadRecordsError, UsageError, some
 from shardwright.records import kernels
@@ -27,9 +28,9 @@ from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery
 from shardwright.sources.base import Batch, Description, Origin, Piece, Source, Unit
 from shardwright.sources.preparing import read_prepared
-from shardwright.sources.python.columns import by_name, named_arrow
-from shardwright.sources.python.joining import spec_of, target_of
-from shardwright.sources.python.snapshots import Snapshots, fields_of
+from shardwright.sources.python.columns import by_name
+from shardwright.sources.python.joining import spec_of
+from shardwright.sources.python.snapshots import fields_of
 from shardwright.sources.python.spool import as_batch
 from shardwright.sources.python.widening import MisfitError
 
@@ -140,7 +141,7 @@ class Checker:
         """Halves what has no Arrow form together, until it has or one record is to blame."""
         try:
             columns = {
-                name: _column(name, values, self.declared)
+                name: column_from(name, values, self.declared)
                 for name, values in by_name(records).items()
                 if not self._drops(name)
             }
@@ -202,7 +203,9 @@ class Checker:
         for one in arrow:
             is_twice = len(arrow.get_all_field_indices(one.name)) > 1
             doubt = (
-                "two columns have this name" if is_twice else _doubt(declared, one.name, one.type)
+                "two columns have this name"
+                if is_twice
+                else doubt_about(declared, one.name, one.type)
             )
             if doubt and not self._drops(one.name):
                 raise UsageError(f"a batch cannot be checked.\n  {one.name}: {doubt}.")
@@ -241,48 +244,6 @@ def _base_for(spec: Spec, held: Feature | str) -> Feature:
         named = {n: _base_for(one or {}, base.fields.get(n, "")) for n, one in specs.items()}
         base = base.but(fields=base.fields | named)
     return base.but(nullable=())
-
-
-def _column(name: str, values: list[Any], declared: Declared) -> pa.Array:
-    """Raises MisfitError where joining the values, or checking them, would hide something."""
-    column = named_arrow(name, Snapshots().copy(values), spec_of(declared, name))
-    if doubt := _doubt(declared, name, column.type):
-        raise MisfitError(doubt, name=name)
-    if pa.types.is_large_binary(column.type) and str in set(map(type, values)):
-        raise MisfitError("mixes text, which may be a path, with bytes", name=name)
-    for spec in declared.specs_for(name).values():
-        if field := _unnamed_field(column.type, spec):
-            raise MisfitError(f"has the field {field!r}, which the schema lacks", name=name)
-    return column
-
-
-def _doubt(declared: Declared, column: str, arrow: pa.DataType) -> str | None:
-    """Why the column's values would be lost, or mean different things in different rows."""
-    if not (specs := declared.specs_for(column)):
-        source = declared.column_of(column)
-        return f"is a column, and also the schema's name for {source!r}; rename one of them"
-    if any(_lacks_unit(arrow, spec) for spec in specs.values()):
-        return 'is a time; say what its integers count, as in `counts: "timestamp[s]"`'
-    return None
-
-
-def _lacks_unit(arrow: pa.DataType, spec: Spec) -> bool:
-    while hasattr(arrow, "value_type"):
-        arrow = arrow.value_type
-    if pa.types.is_struct(arrow):
-        specs = spec.get("fields") or {}
-        return any(_lacks_unit(one.type, specs.get(one.name) or {}) for one in arrow)
-    target = target_of(spec) if pa.types.is_temporal(arrow) and not spec.get("counts") else None
-    return target is not None and pa.types.is_integer(target.arrow)
-
-
-def _unnamed_field(arrow: pa.DataType, spec: Spec) -> str | None:
-    while arrays.is_list(arrow):
-        arrow = arrow.value_type
-    if not (pa.types.is_struct(arrow) and (specs := spec.get("fields"))):
-        return None
-    found = (_unnamed_field(f.type, specs[f.name]) if f.name in specs else f.name for f in arrow)
-    return next(filter(None, found), None)
 
 
 def _with_nulls_of(declared: Feature, found: Feature) -> Feature:

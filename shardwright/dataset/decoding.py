@@ -1,5 +1,6 @@
 """Serialized records as Arrow lists, one column for each key on the wire, by tfx-bsl."""
 
+import operator
 import platform
 import re
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from shardwright.records.frames import Block
 from shardwright.schemas.layout import Kind
 
 _STEPS = "##feature lists of a SequenceExample##"
+_STARTS = frozenset({b"", b"\x0a", b"\x12"})
+"""The tags of features and of feature lists."""
+_first_byte = operator.itemgetter(slice(1))
 _KINDS: dict[pa.DataType, Kind] = {
     pa.int64(): "int64",
     pa.float32(): "float",
@@ -61,6 +65,7 @@ def _decode(path: str, first_row: int, records: list[bytes]) -> Iterator[Decoded
     try:
         context, steps = _columns(records)
         steps |= _with_whole_integers(records, steps)
+        _refuse_other_messages(records)
     except RuntimeError as error:
         if len(records) == 1:
             yield Decoded(path, first_row, 1, {}, {}, _in_plain_words(str(error)))
@@ -78,6 +83,14 @@ def _columns(records: list[bytes]) -> tuple[dict[str, pa.Array], dict[str, pa.Ar
     lists = context.pop(_STEPS, None)
     steps = {} if lists is None else dict(zip(lists.type.names, lists.flatten(), strict=True))
     return context, steps
+
+
+def _refuse_other_messages(records: list[bytes]) -> None:
+    """Protobuf skips unknown fields, so another message would pass as a record of nulls."""
+    if not _STARTS.issuperset(map(_first_byte, records)):
+        for record in records:
+            if _first_byte(record) not in _STARTS and not any(_columns([record])):
+                raise RuntimeError("DATA_LOSS")
 
 
 def _decoder() -> Any:

@@ -62,3 +62,9 @@ def test_a_span_fills_nulls_widens_decimals_and_keeps_a_rename(out):
 def test_an_empty_first_span_is_told_in_a_pipelines_terms(out):
     with pytest.raises(Exception, match="No element reached WriteDataset"):
         add(out, [])
+
+
+def test_another_protobuf_message_is_a_bad_record(out):
+    example = b"\x0a\x0c\x0a\x0a\x0a\x01a\x12\x05\x1a\x03\x0a\x01\x01"
+    with pytest.raises(Exception, match=r"1 of 2 records(.|\n)*neither an Example"):
+        add(out, [b"\x08\x01", example])
