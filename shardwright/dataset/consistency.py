@@ -145,7 +145,14 @@ def _reads(now: Leaf | None, then: Leaf | None) -> bool:
 
     def form(leaf: Leaf) -> tuple[object, ...]:
         feature = leaf.feature
-        return leaf.route, leaf.dtype.name, leaf.raw, leaf.steps, feature.type, feature.decoding()
+        return (
+            leaf.route,
+            leaf.dtype.meaning,
+            leaf.raw,
+            leaf.steps,
+            feature.type,
+            feature.decoding(),
+        )
 
     names_now, names_then = (leaf.feature.class_names or () for leaf in (now, then))
     keeps_nulls = now.optional >= then.optional or now.default is not None

@@ -96,7 +96,7 @@ def _wire(leaf: Leaf) -> tuple[object, ...]:
     return (
         leaf.key,
         leaf.shape,
-        leaf.dtype.name,
+        leaf.dtype.meaning,
         leaf.raw,
         leaf.steps,
         default,

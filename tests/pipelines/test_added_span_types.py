@@ -50,12 +50,12 @@ def test_a_span_fills_nulls_widens_decimals_and_keeps_a_rename(out):
     image = {"type": "image", "rotate": 90}
     first = {"A": 1, "y": None, "d": Decimal("1.5"), "f": 0.5, "i": png((2, 4))}
     add(out, [first], x={"from": "A", "dtype": "int8", "min": 0}, i=image)
-    add(out, [{"A": 2, "y": "a", "d": Decimal("2.5"), "f": 3, "i": png((2, 4))}], verify=True)
+    add(out, [{"A": 2, "y": "a", "d": Decimal("12.5"), "f": 3, "i": png((2, 4))}], verify=True)
 
     features = sw.schema(out).features
-    assert [features[name].dtype for name in "xyd"] == ["int8", "string", "decimal(2, 1)"]
+    assert [features[name].dtype for name in "xyd"] == ["int8", "string", "decimal(3, 1)"]
     assert (features["x"].min, features["i"].rotate) == (0, 90)
-    assert [column(out, name) for name in "xdf"] == [[1, 2], [15, 25], [0.5, 3.0]]
+    assert [column(out, name) for name in "xdf"] == [[1, 2], [15, 125], [0.5, 3.0]]
     sw.verify(out)
 
 
