@@ -63,7 +63,8 @@ def _peak_memory(process: psutil.Process, ended: threading.Event) -> int:
     peak = 0
     while not ended.wait(0.25):
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children())))
+            family = process, *process.children(recursive=True)
+            peak = max(peak, sum(one.memory_info().rss for one in family))
     return peak
 
 

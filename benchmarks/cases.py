@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import inputs
+from benchmarks import inputs, map_functions
 
 Command = list[Any]
 Contenders = dict[str, Command]
@@ -154,6 +154,27 @@ def _export(bench: Bench) -> Contenders:
     return {"tfx-bsl": bench.peer("export", dataset), "export": ours}
 
 
+def _pure_python(bench: Bench) -> Contenders:
+    source, flags = bench.source(inputs.texts, 0.2), ("--map", f"{_OWN}:fingerprint", "--no-verify")
+    ours = {f"--workers {n}": bench.convert(source, *flags, "--workers", n) for n in "12"}
+    peer = bench.peer("fingerprint", source)
+    return ours | {f"pool of {n}": ["env", f"PEER_PROCESSES={n}", *peer] for n in "12"}
+
+
+def _packing(bench: Bench) -> Contenders:
+    case = _conversion(inputs.texts, {"tfx-bsl": "pack"}, "--map-batches", f"{_OWN}:Pack")
+    saved = f"{map_functions.TOKENIZER}={bench.source(inputs.tokenizer)}"
+    return {label: ["env", saved, *command] for label, command in case(bench).items()}
+
+
+def _identity(bench: Bench) -> Contenders:
+    variants = {"no map": "--no-verify", "identity": f"--no-verify --map-batches {_OWN}:identity"}
+    peer = bench.peer("identity", bench.source(inputs.table))
+    return _table_with(bench, variants) | {"tfx-bsl": peer}
+
+
+_OWN = map_functions.__name__
+_DERIVERS = {"protobuf": "derive_protobuf", "tfx-bsl": "derive"}
 _TFX = {"tfx-bsl": "table"}
 _CHECKERS = {"OpenCV": "opencv", "Pillow": "pillow"}
 _RESIZERS = {"OpenCV": "opencv_resize", "Pillow": "pillow_resize"}
@@ -182,6 +203,12 @@ GROUPS: dict[str, dict[str, Case]] = {
         "reading": _reading,
         "reading-singly": _reading_singly,
         "export": _export,
+    },
+    "map": {
+        "map-python": _pure_python,
+        "map-packing": _packing,
+        "map-cheap": _conversion(inputs.small_rows, _DERIVERS, "--map", f"{_OWN}:derive"),
+        "map-identity": _identity,
     },
     "shapes": {
         "wide": _conversion(inputs.wide, _TFX),

@@ -1,11 +1,14 @@
 """Seeded inputs. Each function fills a folder; `scale` multiplies the number of records."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 Rng = np.random.Generator
@@ -59,6 +62,35 @@ def tokens(folder: Path, scale: float) -> None:
         return {"ids": _lists(lengths, ids), "label": rng.integers(0, 2, rows)}
 
     _parquet(folder, columns, 1e6 * scale, 16, row_group_size=16_000)
+
+
+def _texts(rng: Rng, rows: int) -> dict[str, Any]:
+    """Of about 2 kB, in 100,000 made-up words whose frequencies follow Zipf's law."""
+    spelling = np.random.default_rng(0)
+    letters = spelling.integers(97, 123, (100_000, 12), dtype="u1")
+    letters[np.arange(12) >= spelling.integers(2, 11, (100_000, 1))] = 0
+    vocabulary = pa.array(letters.view("S12").ravel().astype(str))
+    lengths = rng.integers(50, 551, rows)
+    ranks = np.exp(rng.random(lengths.sum()) * np.log(len(vocabulary))).astype(int) - 1
+    words = _lists(lengths, vocabulary.take(ranks))
+    return {"id": rng.integers(0, 10**9, rows), "text": pc.binary_join(words, " ")}
+
+
+def texts(folder: Path, scale: float) -> None:
+    _parquet(folder, _texts, 5e5 * scale, 16, row_group_size=4000)
+
+
+def tokenizer(folder: Path, scale: float) -> None:
+    """WordPiece, with the 30,000 commonest words of a sample, and pieces to spell the others."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    sample = _texts(np.random.default_rng(0), 2000)["text"].to_pylist()
+    common = dict(Counter(" ".join(sample).split()).most_common(30_000))
+    pieces = [first + second for first in ascii_lowercase for second in ("", *ascii_lowercase)]
+    tokens = dict.fromkeys(["[END]", "[UNK]", *pieces, *(f"##{one}" for one in pieces), *common])
+    fitted = Tokenizer(models.WordPiece({token: number for number, token in enumerate(tokens)}))
+    fitted.pre_tokenizer = pre_tokenizers.Whitespace()
+    fitted.save(folder / "tokenizer.json")
 
 
 def sequences(folder: Path, scale: float) -> None:
@@ -140,6 +172,11 @@ def _events(users: Callable[[Rng, int], Any]) -> Columns:
 def events(folder: Path, scale: float) -> None:
     columns = _events(lambda rng, rows: rng.integers(0, int(1e6 * scale), rows))
     _parquet(folder, columns, 2.5e7 * scale, max(2, int(25 * scale)))
+
+
+def small_rows(folder: Path, scale: float) -> None:
+    columns = _events(lambda rng, rows: rng.integers(0, 10**5, rows))
+    _parquet(folder, columns, 2e6 * scale, 8, row_group_size=62_500)
 
 
 def one_large_group(folder: Path, scale: float) -> None:

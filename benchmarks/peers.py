@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
+from benchmarks import map_functions
 from benchmarks.inputs import small_dicts
 
-CORES = os.cpu_count() or 1
+CORES = int(os.environ.get("PEER_PROCESSES") or os.cpu_count() or 1)
 
 
 def _write(records: Iterable[bytes], path: Path, compression: str = "") -> None:
@@ -87,11 +88,12 @@ def _tfx_bsl(columns: dict[str, pa.Array]) -> list[bytes]:
     return RecordBatchToExamplesEncoder().encode(pa.record_batch(columns))
 
 
-def table(source: Path, out: Path, compression: str = "") -> None:
-    def encode(batch: pa.RecordBatch) -> list[bytes]:
-        return _tfx_bsl(dict(zip(batch.schema.names, map(_as_list, batch.columns), strict=True)))
+def _examples(batch: pa.RecordBatch) -> list[bytes]:
+    return _tfx_bsl(dict(zip(batch.schema.names, map(_as_list, batch.columns), strict=True)))
 
-    _over_parquet(encode, source, out, compression)
+
+def table(source: Path, out: Path, compression: str = "") -> None:
+    _over_parquet(_examples, source, out, compression)
 
 
 def table_gzip(source: Path, out: Path) -> None:
@@ -240,6 +242,50 @@ def generator(rows: Path, out: Path) -> None:
         return record.SerializeToString()
 
     _write(map(encode, small_dicts(int(rows.name))), out / "0.tfrecord")
+
+
+def _over_rows(function: Callable[[Any], Any], source: Path, out: Path) -> None:
+    def encode(batch: pa.RecordBatch) -> list[bytes]:
+        rows = list(filter(None, map(function, batch.to_pylist())))
+        return _examples(pa.RecordBatch.from_pylist(rows))
+
+    _over_parquet(encode, source, out)
+
+
+def fingerprint(source: Path, out: Path) -> None:
+    _over_rows(map_functions.fingerprint, source, out)
+
+
+def derive(source: Path, out: Path) -> None:
+    _over_rows(map_functions.derive, source, out)
+
+
+def derive_protobuf(source: Path, out: Path) -> None:
+    def encode(batch: pa.RecordBatch) -> Iterator[bytes]:
+        for row in filter(None, map(map_functions.derive, batch.to_pylist())):
+            record = tf.train.Example()
+            features = record.features.feature
+            features["dwell"].float_list.value.append(row.pop("dwell"))
+            for name, value in row.items():
+                features[name].int64_list.value.append(value)
+            yield record.SerializeToString()
+
+    _over_parquet(encode, source, out)
+
+
+def pack(source: Path, out: Path) -> None:
+    packer = map_functions.Pack()
+
+    def encode(batch: pa.RecordBatch) -> list[bytes]:
+        ids = packer(batch)["ids"]
+        offsets = np.arange(len(ids) + 1) * ids.shape[1]
+        return _tfx_bsl({"ids": pa.LargeListArray.from_arrays(offsets, ids.astype("i8").ravel())})
+
+    _over_parquet(encode, source, out)
+
+
+def identity(source: Path, out: Path) -> None:
+    _over_parquet(lambda batch: _examples(map_functions.identity(batch)), source, out)
 
 
 def export(dataset: Path, out: Path) -> None:
