@@ -18,8 +18,14 @@ _STARTED_EARLY = 4
 """Others start when there is work for them, so a small job stays small on a large machine."""
 
 
-class _Pool:
-    def __init__(self, workers: int, cores: int) -> None:
+class WorkerEndedError(ShardwrightError):
+    """A worker process crashed, or the user's code ended it."""
+
+
+class Pool:
+    def __init__(self, main: str, workers: int, cores: int) -> None:
+        """`main` is the module that each process runs."""
+        self._main, self.workers = main, workers
         # A descriptor of its own, since stderr's is held back while TensorFlow is imported.
         self._terminal = os.dup(2)
         self._threads = str(max(1, cores // workers))
@@ -31,11 +37,22 @@ class _Pool:
     def _start(self) -> children.Child:
         # With one hash seed, a set of strings has the same order in every worker.
         defaults = {"OMP_NUM_THREADS": self._threads, "PYTHONHASHSEED": "0"}
-        self._all.append(children.Child(__name__, 1, self._terminal, **defaults))
+        self._all.append(children.Child(self._main, 1, self._terminal, **defaults))
         return self._all[-1]
 
+    def call(self, job: Job, what: str, function: Callable[..., Value], *arguments: Any) -> Value:
+        try:
+            with self._borrowed() as child:
+                return child.call(_watched, (job.id, function, arguments), job.watcher.advance)
+        except children.ChildEndedError as how:
+            raise WorkerEndedError(
+                f"a worker process ended {how} while it worked on {what}; nothing was published.\n"
+                "Check your code for a crash or an exit. If memory ran out, use fewer --workers.",
+                {"task": what},
+            ) from None
+
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[children.Child]:
+    def _borrowed(self) -> Iterator[children.Child]:
         with self._turns:
             with self._lock:
                 if self._is_closed:
@@ -49,13 +66,15 @@ class _Pool:
 
     def close(self) -> None:
         with self._lock:
+            if self._is_closed:
+                return
             self._is_closed = True
         for child in self._all:
             child.end()
         os.close(self._terminal)
 
 
-_pools: dict[str, _Pool] = {}
+_pools: dict[str, Pool] = {}
 
 
 @contextlib.contextmanager
@@ -64,7 +83,7 @@ def worker_processes(job: Job, cores: int) -> Iterator[None]:
     if not (job.on_one_machine and job.code):
         yield
         return
-    with contextlib.closing(_Pool(job.options.workers or cores, cores)) as _pools[job.id]:
+    with contextlib.closing(Pool(__name__, job.options.workers or cores, cores)) as _pools[job.id]:
         try:
             yield
         finally:
@@ -73,19 +92,9 @@ def worker_processes(job: Job, cores: int) -> Iterator[None]:
 
 def in_process(job: Job, what: str, function: Callable[..., Value], *arguments: Any) -> Value:
     """`function(*arguments)`, in a worker process if the job has any. A crash names `what`."""
-    watcher = job.watcher
-    watcher.advance(0)
-    if (pool := _pools.get(job.id)) is None:
-        return function(*arguments)
-    try:
-        with pool.borrowed() as child:
-            return child.call(_watched, (job.id, function, arguments), watcher.advance)
-    except children.ChildEndedError as how:
-        raise ShardwrightError(
-            f"a worker process ended {how} while it worked on {what}; nothing was published.\n"
-            "Check your code for a crash or an exit. If memory ran out, use fewer --workers.",
-            {"task": what},
-        ) from None
+    job.watcher.advance(0)
+    pool = _pools.get(job.id)
+    return pool.call(job, what, function, *arguments) if pool else function(*arguments)
 
 
 class _Relay(progress.Watcher):

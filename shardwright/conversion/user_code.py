@@ -37,18 +37,24 @@ class UserCode:
     def of(cls, given: Any, option: str, folder: str = "") -> "UserCode":
         """From a callable, or from its name. A module is also looked for in `folder`."""
         if isinstance(given, str):
-            folder, target, modules = _named(given, option, folder or os.getcwd())
-            name = storage.basename(given)
-        else:
-            name = getattr(given, "__name__", type(given).__name__)
-            try:
-                target, modules = user_modules.pickled(given)
-            except Exception as error:
-                raise UsageError(
-                    f"{option}: {name} cannot be sent to the workers: {error}.\n"
-                    "Give a class instead, which opens such things in __init__ and does the work "
-                    "in __call__. Each worker makes one."
-                ) from None
+            return cls._packed(storage.basename(given), *_named(given, option, folder or os.getcwd()))
+        name = getattr(given, "__name__", type(given).__name__)
+        try:
+            return cls.pickled(given, name)
+        except Exception as error:
+            raise UsageError(
+                f"{option}: {name} cannot be sent to the workers: {error}.\n"
+                "Give a class instead, which opens such things in __init__ and does the work "
+                "in __call__. Each worker makes one."
+            ) from None
+
+    @classmethod
+    def pickled(cls, given: Any, name: str, **limits: Any) -> "UserCode":
+        """`limits` are those of `user_modules.pickled`."""
+        return cls._packed(name, "", *user_modules.pickled(given, **limits))
+
+    @classmethod
+    def _packed(cls, name: str, folder: str, target: Any, modules: dict[str, Module]) -> "UserCode":
         data = pickle.dumps((uuid.uuid4().hex, folder, target, modules))
         return cls(name, hashlib.sha256(data).hexdigest(), data)
 

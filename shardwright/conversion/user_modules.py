@@ -6,15 +6,19 @@ import importlib.abc
 import importlib.util
 import io
 import marshal
+import math
 import os
+import pickle
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NamedTuple
 
 import cloudpickle
+
+from shardwright.errors import show_bytes
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -31,12 +35,21 @@ def is_users(path: str) -> bool:
     return not (is_installed or path.startswith((_STANDARD_LIBRARY, _PACKAGE, "<frozen ")))
 
 
-def pickled(value: Any) -> tuple[bytes, dict[str, Module]]:
-    """With the modules that are needed to unpickle it."""
+def pickled(
+    value: Any, check: Callable[[Any], object] = id, most_bytes: float = math.inf
+) -> tuple[bytes, dict[str, Module]]:
+    """With the modules that are needed to unpickle it. `check` sees its parts, and may raise."""
     names: set[str] = set()
+
+    class File(io.BytesIO):
+        def write(self, data: Any) -> int:
+            if self.tell() + memoryview(data).nbytes > most_bytes:
+                raise ValueError(f"it holds more than {show_bytes(most_bytes)}")
+            return super().write(pickle.PickleBuffer(data).raw())
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, part: Any) -> Any:
+            check(part)
             if isinstance(part, types.CodeType):
                 # cloudpickle would drop the file's name, which an error must give.
                 return marshal.loads, (marshal.dumps(part),)
@@ -47,7 +60,7 @@ def pickled(value: Any) -> tuple[bytes, dict[str, Module]]:
                 names.add(str(getattr(part, "__module__", "")))
             return reduced
 
-    Pickler(file := io.BytesIO()).dump(value)
+    Pickler(file := File()).dump(value)
     return file.getvalue(), with_imports(names - {"__main__"})
 
 

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import IO, Any, NamedTuple
 
-from shardwright import process
+from shardwright import children, process
+from shardwright.children import Advance
 from shardwright.dataset import runtime
 from shardwright.dataset.manifest import Shard
 from shardwright.dataset.witnesses import Witness
@@ -24,10 +25,6 @@ from shardwright.errors import ShardwrightError, VerificationError, count
 from shardwright.schemas.documents import Compression, Document
 from shardwright.schemas.features.base import added_types
 
-Advance = Callable[[int], None]
-
-_KEEP_FREED_PAGES = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-"""Or glibc would give back each batch's memory, and fault it in again for the next."""
 
 
 class Claim(NamedTuple):
@@ -82,52 +79,19 @@ def verification_error(problems: list[str], shards: int, outcome: str = "") -> V
 
 class _SecondProcess:
     def __init__(self, threads: int, log: IO[bytes]) -> None:
-        ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(threads)), strict=True)
-        descriptors = [pipe.fileno() for pipe in theirs]
-        self.child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
-            env=_KEEP_FREED_PAGES | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            pass_fds=descriptors,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            # Ctrl-C is the launcher's to handle.
-            process_group=0,
-        )
-        self.is_broken = False
-        self._log, self._idle = log, queue.SimpleQueue[Connection]()
-        for mine, other in zip(ours, theirs, strict=True):
-            self._idle.put(mine)
-            other.close()
+        self.child, self._log = children.Child(__name__, threads, log), log
 
     def check(self, claim: Claim, advance: Advance) -> str | None:
-        pipe = self._idle.get()
         try:
-            pipe.send((claim, [*filter(_is_importable, added_types())]))
-            while isinstance(answer := pipe.recv(), int):
-                advance(answer)
-        except BaseException as error:
-            # Or what is left of this answer would be taken for the next one's.
-            pipe.close()
-            self.is_broken = True
-            if isinstance(error, EOFError | ConnectionError):
-                raise self._death() from None
-            raise
-        finally:
-            self._idle.put(pipe)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    def _death(self) -> ShardwrightError:
-        code = self.child.wait()
-        self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().splitlines()[-3:]
-        return ShardwrightError(
-            f"TensorFlow's process ended with code {code} while verifying.\n"
-            + "".join(f"  {line}\n" for line in said)
-            + "If memory ran out, run again with fewer --workers. Finished work will be reused."
-        )
+            return self.child.call(_check, (added_types(), claim), advance)
+        except children.ChildEndedError as how:
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace").strip().splitlines()[-3:]
+            raise ShardwrightError(
+                f"TensorFlow's process ended {how} while verifying.\n"
+                + "".join(f"  {line}\n" for line in said)
+                + "If memory ran out, run again with fewer --workers. Finished work will be reused."
+            ) from None
 
 
 _second: _SecondProcess | None = None
@@ -138,7 +102,7 @@ _starting = threading.Lock()
 def _helper_of(pid: int) -> _SecondProcess:
     """Serves all of a forked process's runs, and ends when that closes its pipes by ending."""
     with _starting:
-        if pid not in _helpers or _helpers[pid].is_broken:
+        if pid not in _helpers or _helpers[pid].child.has_ended:
             log = tempfile.TemporaryFile()  # noqa: SIM115
             _helpers[pid] = _SecondProcess(os.cpu_count() or 1, log)
         return _helpers[pid]
@@ -153,30 +117,20 @@ def in_second_process(threads: int) -> Iterator[None]:
             yield
         finally:
             # It only reads, so it may end at any point.
-            second.child.kill()
-            second.child.wait()
+            second.child.end()
             _second = None
 
 
-def _serve(pipe: Connection) -> None:
-    try:
-        while True:
-            claim, _types = pipe.recv()
-            try:
-                pipe.send(check(claim, pipe.send))
-            except Exception as error:
-                pipe.send(error)
-    finally:
-        # The launcher is gone, or has given up.
-        os._exit(1)
+def _check(types: Sequence[type], claim: Claim, advance: Advance) -> str | None:
+    """The user's `types` are defined here by being sent."""
+    return check(claim, advance)
 
 
-if __name__ == "__main__":
-    process.dedicate()
+def _import_tensorflow() -> None:
     with process.importing(without=["keras", "pandas", "scipy", "h5py", "googleapiclient"]):
         runtime.tensorflow()
         import shardwright.dataset.verification  # noqa: F401
-    first, *others = (Connection(int(descriptor)) for descriptor in sys.argv[1:])
-    for other in others:
-        threading.Thread(target=_serve, args=[other]).start()
-    _serve(first)
+
+
+if __name__ == "__main__":
+    children.serve(_import_tensorflow)

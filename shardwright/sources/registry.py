@@ -19,9 +19,10 @@ _SOURCES = {
     "voc": "detection.voc:Voc",
     "csv": "csv:Csv",
     "images": "images.folders:ImageFolders",
+    "files": "files:Files",
     "python": "python.source:Spooled",
 }
-_OF_FILES = [name for name in _SOURCES if name != "python"]
+_DETECTED = [name for name in _SOURCES if name not in ("files", "python")]
 
 
 def added_sources() -> tuple[type[Source], ...]:
@@ -34,14 +35,14 @@ def added_sources() -> tuple[type[Source], ...]:
 
 
 def _formats() -> list[str]:
-    return list(dict.fromkeys([*(kind.name for kind in added_sources()), *_OF_FILES]))
+    return list(dict.fromkeys([*(kind.name for kind in added_sources()), *_DETECTED]))
 
 
 def source_named(name: str) -> type[Source]:
     if added := [kind for kind in added_sources() if kind.name == name]:
         return added[0]
     if name not in _SOURCES:
-        raise UsageError(f"{name!r} is not a format. {suggest(name, _formats())}")
+        raise UsageError(f"{name!r} is not a format. {suggest(name, [*_formats(), 'files'])}")
     module, _, attribute = _SOURCES[name].partition(":")
     return getattr(importlib.import_module(f"shardwright.sources.{module}"), attribute)
 

@@ -8,7 +8,10 @@ from shardwright.sources.listing import Kind
 COMPRESSED = "compressed file"
 _DOCUMENTS = ".md .rst .txt .json .xml .yaml .yml .toml .html .pdf .py .ipynb .sh .log .pbtxt"
 _AS_PARQUET = "Save it as Parquet or CSV, and convert that."
-_FROM_PYTHON = "Load it in Python, and give the arrays or the table to shardwright.convert."
+_FROM_PYTHON = (
+    "Read its bytes with your own function, by --format files --map prep.py:fn. Or load it in "
+    "Python, and give the arrays or the table to shardwright.convert."
+)
 _FORMATS = {
     "Excel or OpenDocument spreadsheet": (".xlsx .xlsm .xlsb .xls .ods", _AS_PARQUET),
     "JSON Lines": (".jsonl .ndjson", _AS_PARQUET),

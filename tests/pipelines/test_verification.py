@@ -167,6 +167,6 @@ def test_a_second_process_gives_the_same_verdicts_and_its_death_is_no_proof(publ
         rewrite(change_a_value)(next(out.glob(f"span-*/{SHARD}")))
         with pytest.raises(sw.VerificationError, match=f"{SHARD} does not hold .* for: tags"):
             sw.verify(out, workers=2)
-        proving._second.child.kill()
+        proving._second.child.process.kill()
         with pytest.raises(sw.ShardwrightError, match="TensorFlow's process ended with code -9"):
             sw.verify(published, workers=2)

@@ -19,7 +19,7 @@ from shardwright.schemas import arrays
 from shardwright.schemas.features import Feature, Spec
 from shardwright.sources.arrays import values as numpy_values
 from shardwright.sources.python.joining import joined, target_of
-from shardwright.sources.python.snapshots import Snapshots
+from shardwright.sources.python.snapshots import ImageFile, Snapshots
 from shardwright.sources.python.widening import MisfitError, refuse_many_fields
 
 Column = Any
@@ -148,6 +148,11 @@ def _bytes(values: Sequence[bytes]) -> pa.Array:
     return numpy_values.from_bytes(_lengths(values), b"".join(values), pa.large_binary())
 
 
+def _image_files(values: Sequence[bytes]) -> pa.Array:
+    """In the form in which tables hold images, and by which they are recognised."""
+    return arrays.structs({"bytes": _bytes(values), "path": _texts([""] * len(values))})
+
+
 def _lists(values: Sequence[Any], spec: Spec) -> pa.Array:
     items = list(itertools.chain.from_iterable(values))
     if spec.get("type") == "map":
@@ -241,6 +246,7 @@ _CONVERTERS: list[tuple[Any, Callable[[Sequence[Any]], pa.Array]]] = [
     (float, functools.partial(_numbers, np.float64)),
     (complex, functools.partial(_numbers, np.complex128)),
     (str, _texts),
+    (ImageFile, _image_files),
     (bytes, _bytes),
     (np.number | np.bool_, lambda values: _numbers(values[0].dtype, values)),
     (datetime.date, lambda values: pa.array(values, pa.date32())),

@@ -4,13 +4,13 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import SourceError, UsageError
+from shardwright.errors import ShardwrightError, SourceError, UsageError
 from shardwright.sources.base import BATCH_BYTES
 from shardwright.sources.python import nesting, tables
 from shardwright.sources.python.snapshots import fields_of
@@ -55,6 +55,15 @@ def may_be_endless(source: Any) -> bool:
     return not isinstance(source, Sized)
 
 
+def is_dataset(source: Any) -> bool:
+    """Whether it gives its items only by index, as a PyTorch Dataset does."""
+    kind = type(source)
+    iterates = getattr(kind, "__iter__", Sequence.__iter__) is not Sequence.__iter__
+    is_other = iterates or hasattr(source, "__arrow_c_stream__")
+    is_indexed = isinstance(source, Sized) and hasattr(kind, "__getitem__")
+    return is_indexed and not is_other and not _is_one_batch(source, False)
+
+
 def _is_one_batch(source: Any, batched: bool) -> bool:
     """Whether the first axis of its arrays counts records, rather than its own items doing so."""
     if tables.is_table(source) or tables.is_column(source) or fields_of(source) is not None:
@@ -75,6 +84,9 @@ def _holds_only_columns(value: Any) -> bool:
 
 
 def _items(source: Any, spooler: Spooler) -> Iterator[Any]:
+    if is_dataset(source):
+        # Python's own loop would take an IndexError for the end, and lose the other items.
+        return _guarded((source[index] for index in range(len(source))), spooler)
     if hasattr(source, "__arrow_c_stream__"):
         source = pa.RecordBatchReader.from_stream(source)
     elif callable(source) and not isinstance(source, Iterable):
@@ -97,6 +109,8 @@ def _guarded(items: Iterator[Any], spooler: Spooler) -> Iterator[Any]:
         # Not `yield from`, which would close the caller's generator at a `limit`.
         for item in items:  # noqa: UP028
             yield item
+    except ShardwrightError:
+        raise
     except Exception as error:
         raise SourceError(
             f"the source raised {type(error).__name__} at record {spooler.rows:,}: {error}\n"

@@ -2,7 +2,9 @@
 
 import dataclasses
 import datetime
+import io
 import os
+import sys
 from collections.abc import Iterable, Mapping, MutableSequence
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.sources.base import BATCH_BYTES
+from shardwright.sources.python.widening import MisfitError
 
 _MOST_RECORDS = 1024
 """More would outlive the young generations, and make the collector scan the whole heap."""
@@ -19,6 +22,7 @@ _FIXED = frozenset({int, float, bool, complex, type(None), *np.sctypeDict.values
     np.str_,
 }
 """Small values that cannot change."""
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _VALUE_BYTES = 8
 _FEW = 12
 """A loop over fewer items costs less than a call."""
@@ -26,6 +30,10 @@ _FEW = 12
 
 class Items(list[Any]):
     """A list that is one value even if it holds arrays, such as a ragged tensor."""
+
+
+class ImageFile(bytes):
+    """A PIL image, in a format that keeps every pixel."""
 
 
 class Snapshots:
@@ -93,7 +101,14 @@ class Snapshots:
 
 def unwrapped(value: Any) -> Any:
     """A TensorFlow or PyTorch tensor as NumPy, and anything else as it is."""
-    return value.numpy() if callable(getattr(type(value), "numpy", None)) else value
+    if not callable(getattr(type(value), "numpy", None)):
+        return value
+    if not hasattr(value, "detach"):
+        return value.numpy()
+    dense = value.detach().to_dense()
+    # NumPy has neither bfloat16 nor float8, and float32 holds all their values.
+    is_narrow = str(dense.dtype).startswith(("torch.bfloat", "torch.float8"))
+    return (dense.float() if is_narrow else dense).numpy(force=True)
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
@@ -129,9 +144,21 @@ def _in_common_types(value: Any) -> Any:
         return _from_table_part(value)
     if type(value).__module__ == "apache_beam.utils.timestamp":
         return _from_beam_time(value)
+    if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+        return _from_pillow(value)
     if (inner := unwrapped(value)) is not value:
         return inner
     return np.asarray(value) if hasattr(value, "__array__") else value
+
+
+def _from_pillow(image: Any) -> ImageFile:
+    file, format = io.BytesIO(), "PNG" if image.mode in _PNG_MODES else "TIFF"
+    try:
+        # A copy is no longer a file, whose tags could have its pixels turned or recoloured.
+        image.copy().save(file, format, compress_level=1, icc_profile=None)
+    except (OSError, ValueError, SystemError) as error:
+        raise MisfitError(f"holds a PIL image that cannot be stored: {error}") from None
+    return ImageFile(file.getvalue())
 
 
 def _from_beam_time(value: Any) -> Any:
