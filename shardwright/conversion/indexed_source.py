@@ -57,7 +57,9 @@ def _sendable(source: Any) -> UserCode | None:
             raise ValueError("it holds a random generator, whose numbers each worker would repeat")
 
     try:
-        return UserCode.pickled(source.__getitem__, "__getitem__", check=refuse_random_state, most_bytes=_MOST_PICKLED)
+        return UserCode.pickled(
+            source.__getitem__, "__getitem__", check=refuse_random_state, most_bytes=_MOST_PICKLED
+        )
     except Exception as error:
         _log.warning("The %s is read in one process: %s.", type(source).__name__, error)
         return None
@@ -76,7 +78,7 @@ class _Run(NamedTuple):
 class _Items:
     def __init__(self, job: Job, source: Any, code: UserCode, pool: Pool) -> None:
         self._job, self._source, self._code, self._pool = job, source, code, pool
-        self._length = min(len(source), job.options.limit or len(source))
+        self._length = len(source)
         self._step = 1
         self.stream = self._read()
 

@@ -37,7 +37,9 @@ class UserCode:
     def of(cls, given: Any, option: str, folder: str = "") -> "UserCode":
         """From a callable, or from its name. A module is also looked for in `folder`."""
         if isinstance(given, str):
-            return cls._packed(storage.basename(given), *_named(given, option, folder or os.getcwd()))
+            return cls._packed(
+                storage.basename(given), *_named(given, option, folder or os.getcwd())
+            )
         name = getattr(given, "__name__", type(given).__name__)
         try:
             return cls.pickled(given, name)

@@ -5,15 +5,10 @@ And after a fork, the parent's TensorFlow is of no use.
 """
 
 import contextlib
-import multiprocessing
 import os
-import queue
-import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from shardwright import children, process
@@ -24,7 +19,6 @@ from shardwright.dataset.witnesses import Witness
 from shardwright.errors import ShardwrightError, VerificationError, count
 from shardwright.schemas.documents import Compression, Document
 from shardwright.schemas.features.base import added_types
-
 
 
 class Claim(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.conversion import processes, progress, staging, status
+from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.result import Result
@@ -102,7 +103,8 @@ def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Wat
         convert_files(pipeline | ListFiles(job, lanes), job)
 
     with processes.worker_processes(job, runners.usable_cores()):
-        job = with_spooled(job, source, in_process=job.on_one_machine)
+        with read_in_parallel(job, source, runners.usable_cores()) as items:
+            job = with_spooled(job, items, in_process=job.on_one_machine)
         parking = runner.parking(job.scratch)
         job = job.with_sources_parked(parking).with_code_parked(parking)
         with runner.started(job.options.verify):

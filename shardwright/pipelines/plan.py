@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from shardwright.conversion import infer_schema, processes
+from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.list_files import list_files
 from shardwright.conversion.mapping import plans
@@ -26,7 +27,8 @@ def plan(source: Any = None, **options: Any) -> Plan:
         ThreadPoolExecutor(job.options.workers or runners.usable_cores()) as pool,
         processes.worker_processes(job, runners.usable_cores()),
     ):
-        job = with_spooled(dataclasses.replace(job, output=scratch), source, in_process=True)
+        with read_in_parallel(job, source, runners.usable_cores()) as items:
+            job = with_spooled(dataclasses.replace(job, output=scratch), items, in_process=True)
         job = job.with_code_parked(job.scratch)
         reading = job.before_map
 

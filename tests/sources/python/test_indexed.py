@@ -32,7 +32,10 @@ def test_workers_give_the_shards_of_a_serial_read(tmp_path):
     def item(index):
         (tmp_path / f"read-by-{os.getpid()}").touch()
         buffer[:] = index
-        return {"x": buffer[: 4000 + index % 7], "name": f"n{index}"}, index / 2 if index > 700 else 1
+        return {
+            "x": buffer[: 4000 + index % 7],
+            "name": f"n{index}",
+        }, index / 2 if index > 700 else 1
 
     for workers in (2, 1):
         assert not (tmp_path / f"read-by-{os.getpid()}").exists()
