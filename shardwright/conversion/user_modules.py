@@ -55,6 +55,8 @@ def pickled(
                 return marshal.loads, (marshal.dumps(part),)
             if isinstance(part, types.ModuleType):
                 names.add(part.__name__)
+            if home := _module_in_memory(part):
+                cloudpickle.register_pickle_by_value(home)
             reduced = super().reducer_override(part)
             if reduced is NotImplemented and callable(part):
                 names.add(str(getattr(part, "__module__", "")))
@@ -62,6 +64,15 @@ def pickled(
 
     Pickler(file := File()).dump(value)
     return file.getvalue(), with_imports(names - {"__main__"})
+
+
+def _module_in_memory(part: Any) -> types.ModuleType | None:
+    """The module of a function or class, if no worker could import it, as in some notebooks."""
+    for one in vars(part).values() if isinstance(part, type) else [part]:
+        home = sys.modules.get(one.__module__) if isinstance(one, types.FunctionType) else None
+        if home and vars(home) is one.__globals__ and getattr(home, "__spec__", None) is None:
+            return home
+    return None
 
 
 def with_imports(names: Iterable[str]) -> dict[str, Module]:
