@@ -14,7 +14,7 @@ from shardwright.conversion.mapping.records import Inputs, Kept
 from shardwright.conversion.mapping.spool import POSITION
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature, Label, Media, Tensor
+from shardwright.schemas.features import Feature, Label, Media, Struct, Tensor
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
@@ -159,6 +159,11 @@ class Outputs:
                 self.changed.add(name)
             return before.but(shape=getattr(inferred, "shape", ()))
         self.changed.add(name)
+        if isinstance(before, Media) and isinstance(inferred, Struct):
+            # As a PIL image is stored. In place of a mask it is still a mask.
+            is_file = inferred.fields.keys() == {"bytes", "path"}
+            file = Tensor.model_construct(dtype="binary", shape=inferred.shape)
+            return (before.holding(file) if is_file else None) or inferred
         if isinstance(before, Media) and isinstance(inferred, Tensor):
             return before.holding(inferred) or inferred
         return inferred

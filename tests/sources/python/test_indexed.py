@@ -82,6 +82,22 @@ def test_pil_images_are_images_with_the_same_pixels(out):
         np.testing.assert_array_equal(found.reshape(given.shape), given, strict=True)
 
 
+def test_a_map_may_give_a_pil_image_for_only_some_records(tmp_path, out):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 7, 3), np.uint8)
+    for name in ("a.png", "b.png"):
+        Image.fromarray(pixels).save(tmp_path / name)
+
+    def crop_one(record):
+        if record["path"] == "b.png":
+            record["image"] = Image.fromarray(record["image"]).crop((0, 0, 4, 5))
+        return record
+
+    sw.convert(tmp_path / "*.png", out, map=crop_one, workers=1, verify=False)
+
+    found = {one["path"]: one["image"].tolist() for one in sw.load(out).as_numpy_iterator()}
+    assert found == {b"a.png": pixels.tolist(), b"b.png": pixels[:5, :4].tolist()}
+
+
 class StandIn:
     """As a tensor that requires gradients, which refuses to become an array by itself."""
 
