@@ -70,7 +70,7 @@ def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -
     return receipt
 
 
-def rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, list[Piece]]:
+def _rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, list[Piece]]:
     """Where the rows to store are read from."""
     if isinstance(task, MappedTask):
         return task.opened(job, plan)
@@ -78,7 +78,7 @@ def rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, list
 
 
 def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destination) -> Receipt:
-    (source, pieces), total = rows_of(job, plan, task), task.rows
+    (source, pieces), total = _rows_of(job, plan, task), task.rows
     features = plan.schema.features | plan.helpers
     router = Router(plan, job.options, plan.dealing.names)
     sampler, stored = Sampler(plan.schema, plan.leaves, total), as_prepared(plan.schema.features)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.conversion import rejections
-from shardwright.conversion.convert_task import check_rows, rows_of
+from shardwright.conversion.convert_task import check_rows
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Plan
 from shardwright.dataset import marks
@@ -71,7 +71,7 @@ def _checked(
     """The good rows, their splits if the source has several, and a line on each bad row."""
     if task is None:
         return
-    for batch in read_prepared(*rows_of(job, plan, task), plan.schema.features):
+    for batch in read_prepared(job.source(plan.format), task.pieces, plan.schema.features):
         rows, problems = check_rows(batch, plan.schema.features, {})
         splits = pa.array(batch.splits, pa.string()) if len(plan.splits) > 1 else None
         if problems:

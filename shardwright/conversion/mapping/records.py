@@ -92,7 +92,9 @@ class Inputs:
         fields = dict(dict.items(record))
         for column, (made, before) in self._made.items():
             names = [name for name, value in fields.items() if value is made]
-            if names and made is not None and _hash(made) == before:
+            # Any None is the same object, so only its name tells that it is this one.
+            names = [name for name in names if made is not None or name == column]
+            if names and _hash(made) == before:
                 fields |= dict.fromkeys(names, Kept(column, self._row))
         kept = {n: v for n, v in fields.items() if type(v) is Kept and v.column in self.media}
         if len({one.column for one in kept.values()}) < len(self.media):

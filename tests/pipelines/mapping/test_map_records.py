@@ -25,7 +25,7 @@ def table(tmp_path):
     columns = {
         "id": pa.array(range(6), pa.int16()),
         "x": pa.array([[n, n + 0.5] for n in range(6)], pa.list_(pa.float32(), 2)),
-        "tags": [["a"] * n for n in range(6)],
+        "tags": [None, *[["a"]] * 5],
         "day": [datetime.date(2024, 1, n + 1) for n in range(6)],
         "note": ["a", None, "c", "d", "e", "f"],
     }
