@@ -39,7 +39,9 @@ from shardwright.sources.python.widening import MisfitError, Tally
 from shardwright.sources.tasks import Task
 
 _FOUND = "found"
-_MOST_RECORDS = 4096
+_MOST_RECORDS = 2048
+_SMALL_BYTES = 1024
+_IMMUTABLE = frozenset({int, float, bool, str, type(None)})
 _PATIENCE = 1000
 """Failures past the whole run's budget after which one task stops the run."""
 
@@ -155,13 +157,16 @@ class _Run:
 
         copy, records = copy_lazy if inputs.is_lazy else snapshots.copy, snapshots.records
         unread = {problem.row for problem in batch.problems}
+        are_small, is_fixed = False, _IMMUTABLE.issuperset
         for row, record in enumerate(inputs):
             if row in unread:
                 continue
             try:
                 made = function(record)
                 if type(made) is dict:
-                    records.append(copy(made))
+                    # A dict of its own, of small values that cannot change, needs no copy.
+                    is_safe = are_small and made is record and is_fixed(map(type, made.values()))
+                    records.append(made if is_safe else copy(made))
                     rows.append(row)
                 elif made is not None and (several := [*map(copy, _records_in(made))]):
                     records += several
@@ -173,7 +178,9 @@ class _Run:
                 if self._is_hopeless(len(batch.problems)):
                     break
             if len(rows) >= _MOST_RECORDS or snapshots.nbytes >= BATCH_BYTES:
+                before = self.outputs.nbytes
                 self._add(batch, inputs, snapshots.take(), rows)
+                are_small = self.outputs.nbytes - before < _SMALL_BYTES * len(rows)
                 records, rows = snapshots.records, []
         self._add(batch, inputs, records, rows)
 

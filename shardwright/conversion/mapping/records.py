@@ -1,9 +1,10 @@
 """A batch's rows as the dicts that the user's function gets, and what it left untouched in them."""
 
 import functools
+import operator
 import pickle
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from shardwright.sources.media_columns import as_prepared, values_in, with_media
 from shardwright.sources.named_files import Locator, NamedFile
 
 _Getter = Callable[[int], Any]
+_DICTS_AT_ONCE = 256
 
 
 class UnreadableError(Exception):
@@ -61,10 +63,20 @@ class Inputs:
         return len(self.singles) < len(self.columns)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        if not self.is_lazy:
+            return chain.from_iterable(map(self._dicts, range(0, self._rows, _DICTS_AT_ONCE)))
         names = list(self.columns)
         columns = (self.singles.get(n) or map(Kept, repeat(n), range(self._rows)) for n in names)
         pairs = map(zip, repeat(names), zip(*columns, strict=True))
-        return self._lazily(pairs) if self.is_lazy else map(dict, pairs)
+        return self._lazily(pairs)
+
+    def _dicts(self, start: int) -> list[dict[str, Any]]:
+        """Filled a column at a time, which takes half as long as making each from its row."""
+        stop = min(self._rows, start + _DICTS_AT_ONCE)
+        dicts = list(map(dict.copy, repeat(dict.fromkeys(self.singles), stop - start)))
+        for name, values in self.singles.items():
+            any(map(operator.setitem, dicts, repeat(name), values[start:stop]))
+        return dicts
 
     def _lazily(self, pairs: Iterator[Any]) -> Iterator[dict[str, Any]]:
         for self._row, own in enumerate(pairs):

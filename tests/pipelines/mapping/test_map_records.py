@@ -194,3 +194,16 @@ def test_increments_map_each_file_once_and_keep_to_a_version(tmp_path, out):
     with pytest.raises(sw.UsageError, match="--map-version: was 1, is now 2"):
         sw.convert(source, out, map_version="2", **options)
     assert "_staging" not in os.listdir(out)
+
+
+def test_a_buffer_that_the_function_reuses_is_copied_each_time(tmp_path, out):
+    source, buffer = write_parquet(tmp_path / "a.parquet", {"id": np.arange(2500)}), [0]
+
+    def with_buffer(record):
+        buffer[0] = record["id"]
+        record["again"] = buffer
+        return record
+
+    sw.convert(source, out, map=with_buffer, verify=False)
+
+    assert column(out, "again") == [[n] for n in range(2500)]
