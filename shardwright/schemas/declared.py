@@ -26,6 +26,8 @@ class Declared:
     window: int | None = None
     origin: str = "the schema"
     """What to call it in a message."""
+    later_labels: frozenset[str] = frozenset()
+    """Columns that are labels after the user's function, so that it needs a file's class names."""
 
     @classmethod
     def read(cls, schema: Any) -> "Declared":
@@ -76,7 +78,9 @@ class Declared:
             kept = {"parse": spec["parse"]} if "parse" in spec else {}
             if kept := kept | ({"nullable": True} if spec.get("nullable") is True else {}):
                 specs[self.column_of(name)] = kept
-        return Declared(specs, origin=self.origin)
+        labels = (n for n, s in self.features.items() if "names" in s or s.get("type") == "label")
+        later = self.later_labels.union(map(self.column_of, labels))
+        return Declared(specs, origin=self.origin, later_labels=later)
 
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))

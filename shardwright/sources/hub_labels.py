@@ -22,6 +22,7 @@ def described(found: Description, declared: Declared) -> Description:
     for column, names in classes.items():
         ids, specs = found.features.get(column), declared.specs_for(column).values()
         are_labels = specs and all("names" in one or one.get("type") == "label" for one in specs)
+        are_labels = are_labels or column in declared.later_labels
         if not (names and are_labels and isinstance(ids, Tensor) and "int" in ids.dtype):
             continue
         own = tuple(str(name) for one in specs for name in one.get("names") or ())

@@ -1,10 +1,12 @@
 """The user's function on each record of a table."""
 
 import datetime
+import json
 import os
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
@@ -147,6 +149,18 @@ def test_data_from_python_is_mapped_too(out):
     sw.convert(pairs, out, map=lambda one: {"sum": one["f0"].sum() + one["f1"]}, columns="sum")
 
     assert loaded(out) == [{"sum": 3}, {"sum": 7}, {"sum": 11}]
+
+
+def test_the_class_names_in_a_hub_file_survive(tmp_path, out):
+    stated = {"info": {"features": {"y": {"_type": "ClassLabel", "names": ["pos", "neg"]}}}}
+    table = pa.table({"y": [1, 0]}, metadata={"huggingface": json.dumps(stated)})
+    pq.write_table(table, source := tmp_path / "hub.parquet")
+    schema = {"features": {"y": {"type": "label"}}}
+
+    result = sw.convert(source, out, schema=schema, map=lambda one: one | {"seen": one["y"]})
+
+    assert result.classes == {"y": ["pos", "neg"]}
+    assert loaded(out) == [{"y": 1, "seen": b"neg"}, {"y": 0, "seen": b"pos"}]
 
 
 def counting(log):
