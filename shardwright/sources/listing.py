@@ -234,4 +234,4 @@ def refuse_overlap(sources: Sequence[str], output: str) -> None:
 
 def unit_from(fields: list[Any]) -> Unit:
     name, files, *others = fields
-    return Unit(name, tuple(File(*file) for file in files), *others)
+    return Unit(name, tuple(itertools.starmap(File, files)), *others)

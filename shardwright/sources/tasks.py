@@ -1,5 +1,6 @@
 """Dividing the rows into tasks. They follow from the metadata and options, never the workers."""
 
+import functools
 import json
 import math
 import zlib
@@ -36,8 +37,14 @@ class Task(NamedTuple):
 
     @property
     def pieces(self) -> list[Piece]:
-        fields = json.loads(zlib.decompress(self.packed))
-        return [Piece(unit_from(unit), start, stop) for unit, start, stop in fields]
+        return list(_unpacked(self.packed))
+
+
+@functools.lru_cache(maxsize=32)
+def _unpacked(packed: bytes) -> list[Piece]:
+    """Kept, since each step of a task asks, and a task may have thousands of files."""
+    fields = json.loads(zlib.decompress(packed))
+    return [Piece(unit_from(unit), start, stop) for unit, start, stop in fields]
 
 
 def first_of(task: Task, rows: int) -> Task:

@@ -43,11 +43,8 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
     tasks, empty, fingerprints = unstash(plan.task_pages[number])
     pieces = [Piece(unit, 0, 0) for unit in empty]
     for piece in (piece for task in tasks for piece in task.pieces):
-        pieces.append(
-            piece._replace(start=pieces.pop().start)
-            if piece.start and pieces[len(empty) :]
-            else piece
-        )
+        goes_on = piece.start and len(pieces) > len(empty)
+        pieces.append(piece._replace(start=pieces.pop().start) if goes_on else piece)
     is_cut = plan.of_source.rows < plan.of_source.survey.rows and number == max(plan.task_pages)
     samples = defaultdict(list)
     for name, place, row in lines("samples"):

@@ -102,19 +102,22 @@ def digest(file: File) -> str:
 
 def as_line(one: Converted) -> dict[str, Any]:
     # Versions stand apart, since the first release reads a file as exactly three values.
-    return {
+    line: dict[str, Any] = {
         "name": one.name,
         "files": [file[:3] for file in one.files],
         "fingerprint": one.fingerprint,
         "referenced": [file[:3] for file in one.referenced],
         "versions": [file.version for file in (*one.files, *one.referenced)],
-        "digests": one.digests,
         "rows": one.rows,
-        "partial": one.partial,
-        "dealt_as": one.dealt_as,
         "records": one.records,
-        "sample": one.sample,
-    } | ({"continued": True} if one.continued else {})
+    }
+    # Most units have none of these, and there may be millions.
+    for key in ("digests", "partial", "sample", "continued"):
+        if value := getattr(one, key):
+            line[key] = value
+    if one.dealt_as != one.name:
+        line["dealt_as"] = one.dealt_as
+    return line
 
 
 def _from_line(line: dict[str, Any], span: Span) -> Converted:
