@@ -54,7 +54,8 @@ def with_spooled(job: Job, source: Any, in_process: bool = False) -> Job:
     write_index(job, spooled)
     assert spooler.nesting is not None
     if job.code:
-        return job
+        declared = dataclasses.replace(job.declared, nesting=spooler.nesting.structure)
+        return dataclasses.replace(job, declared=declared)
     job = dataclasses.replace(job, declared=_with_nesting(job, spooler.nesting, spooled))
     spool.held[job.sources[0]] = held
     # Every copy of the run in this process shares its `declared`.
@@ -71,8 +72,13 @@ def reading_spool(job: Job) -> Job:
 
 
 def spooler_for(job: Job, whole: bool = True) -> Spooler:
-    job = job.before_map
-    return Spooler(job.scratch, job.declared, functools.partial(is_used, job), whole)
+    asked, job = job.declared, job.before_map
+    declared = job.declared
+    if job.code and isinstance(asked.structure, list):
+        # It names the parts of a tuple for the function too.
+        columns = {name: asked.column_of(name) for name in names_in(asked.structure)}
+        declared = dataclasses.replace(declared, structure=_renamed(asked.structure, columns))
+    return Spooler(job.scratch, declared, functools.partial(is_used, job), whole)
 
 
 def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> None:

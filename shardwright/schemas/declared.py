@@ -2,7 +2,8 @@
 
 import functools
 import os
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,6 +29,10 @@ class Declared:
     """What to call it in a message."""
     later_labels: frozenset[str] = frozenset()
     """Columns that are labels after the user's function, so that it needs a file's class names."""
+    later_specs: dict[str, list[Spec]] = field(default_factory=dict)
+    """What each column of single values is declared to be after the user's function."""
+    nesting: Structure = None
+    """That of the Python source which the user's function is given."""
 
     @classmethod
     def read(cls, schema: Any) -> "Declared":
@@ -75,12 +80,31 @@ class Declared:
         """Only what a source cannot be read without: how dates are spelt, and what files lack."""
         specs: dict[str, Spec] = {}
         for name, spec in self.features.items():
-            kept = {"parse": spec["parse"]} if "parse" in spec else {}
+            kept = {key: spec[key] for key in _TYPING & spec.keys() if "parse" in spec}
             if kept := kept | ({"nullable": True} if spec.get("nullable") is True else {}):
                 specs[self.column_of(name)] = kept
         labels = (n for n, s in self.features.items() if "names" in s or s.get("type") == "label")
         later = self.later_labels.union(map(self.column_of, labels))
-        return Declared(specs, origin=self.origin, later_labels=later)
+        singles = {
+            column: [spec for spec in own.values() if not (spec.get("shape") or spec.get("drop"))]
+            for column, own in self._by_column.items()
+        }
+        return Declared(
+            specs, origin=self.origin, later_labels=later, later_specs=self.later_specs or singles
+        )
+
+    def after_reading(self, read: Collection[str], gone: Collection[str] = ()) -> "Declared":
+        """Without the `parse` of the columns that were read, nor any word of those now gone."""
+        specs = {
+            name: {k: v for k, v in spec.items() if k != "parse" or column not in read}
+            for name, spec in self.features.items()
+            if (column := self.column_of(name)) not in gone
+        }
+        return replace(self, features=specs)
+
+    def later_dtypes(self, column: str) -> list[str]:
+        specs = (s for s in self.later_specs.get(column, ()) if s.get("type", "tensor") == "tensor")
+        return [str(spec["dtype"]).strip() for spec in specs if "dtype" in spec]
 
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))

@@ -17,7 +17,7 @@ from shardwright import storage
 from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature
+from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.schemas.schema import names_in
 from shardwright.sources import csv_rows, csv_scans, csv_types
 from shardwright.sources.base import (
@@ -111,6 +111,9 @@ class Csv(RangedSource):
             specs = self.declared.specs_for(name).values()
             typing = (spec for spec in specs if "dtype" in spec or "parse" in spec)
             feature = one.feature([str(spec.get("dtype", "date32")) for spec in typing])
+            dtypes, labels = self.declared.later_dtypes(name), self._later_labels(name)
+            if (dtypes or labels) and not any("parse" in spec for spec in specs):
+                feature = one.for_function(dtypes, labels)
             twice = "two columns have this name (--header first-row,A,B renames them)"
             features[name] = twice if name in features else feature
         return Description(
@@ -126,6 +129,13 @@ class Csv(RangedSource):
         users: dict[str, list[Feature]] = {column: [] for column in columns}
         for name, feature in self.features.items():
             users.get(column_of(name, feature), []).append(feature)
+        for column, own in users.items():
+            dtypes = self.declared.later_dtypes(column)
+            are_times = all(one.startswith(("date", "time", "duration")) for one in dtypes)
+            if are_times and all(getattr(one, "dtype", None) == "string" for one in own):
+                # Padding and null words mean to the user's function what they mean without it.
+                times = [Tensor.model_construct(dtype=one) for one in dtypes]
+                users[column] = [*self._later_labels(column), *times] or own
         for unit, start, stop in pieces:
             note = _Note(*unit.note)
             first = bisect.bisect_right(note.marks, start, key=lambda mark: mark[0]) - 1
@@ -150,6 +160,12 @@ class Csv(RangedSource):
                         origin = Origin(unit.name, position + skip, end - skip)
                         yield Batch(rows, [origin], problems=problems)
                     position += len(cells)
+
+    def _later_labels(self, column: str) -> list[Feature]:
+        given = (spec.get("names") for spec in self.declared.later_specs.get(column, ()))
+        names = tuple(str(name) for one in given if isinstance(one, list | tuple) for name in one)
+        is_label = column in self.declared.later_labels and self.declared.later_specs.get(column)
+        return [Label.model_construct(names=names)] if is_label else []
 
     @property
     def _long_delimiter(self) -> str:
@@ -195,6 +211,7 @@ class Csv(RangedSource):
         for name, guess in columns:
             is_used = self.columns is None or name in self.columns
             is_guessed = self.declared.specs_for(name) == {name: {}}
+            is_guessed = is_guessed and not self.declared.later_specs.get(name)
             if guess.kind in ("string", THOUSANDS) and guess.spoiler and is_used and is_guessed:
                 yield (
                     f"{name} was kept as text, since {guess.spoiler} in {unit.name} is not a "

@@ -1,5 +1,6 @@
 """The type of a CSV column: a number only where no cell would lose anything by it."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schemas import arrays, casting, numerals
+from shardwright.schemas.dtypes import parse as parse_dtype
 from shardwright.schemas.features import NULL, Feature, Tensor
 
 NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
@@ -88,6 +90,20 @@ class Guess:
         return Tensor.model_construct(
             dtype=dtype, nullable=nullable, guessed=True, only_null_words=only_null_words
         )
+
+    def for_function(self, dtypes: Sequence[str], labels: list[Feature]) -> Feature:
+        """As inferred, unless that would lose what these later dtypes and labels make of a cell."""
+        feature, kind = self.feature(dtypes), self.kind
+        is_name = labels and (kind != "int64" or _are_words(labels, kind))
+        if feature is not NULL and (is_name or set(dtypes).intersection(_TEXT)):
+            return feature.but(dtype="string")
+        for dtype in dtypes:
+            is_exact = dtype.startswith("decimal") and kind in ("float64", DECIMAL_COMMA)
+            if is_exact or (kind == THOUSANDS and re.match("u?int|b?float|decimal", dtype)):
+                # A wrong dtype is refused with the schema of the outputs.
+                with contextlib.suppress(ValueError):
+                    return feature.but(dtype=parse_dtype(dtype).name)
+        return feature if dtypes and kind == _GAPS else self.feature([])
 
 
 def guess(column: pa.Array, delimiter: str) -> Guess:

@@ -55,11 +55,12 @@ class Mapped:
     names: dict[str, None]
     changed: set[str]
     splits: dict[str, None]
+    depths: set[tuple[str, str]]
 
 
 def map_task(job: Job, plan: Plan, task: Task | None) -> Mapped:
     if task is None:
-        return Mapped([], Tally(), {}, set(), {})
+        return Mapped([], Tally(), {}, set(), {}, set())
     options, pieces = job.options, task.pieces
     # Nothing but the user's word tells that the code is that of an earlier run.
     code = [bool(job.map), options.map_version, options.map_version is None and job.id]
@@ -84,6 +85,7 @@ def map_task(job: Job, plan: Plan, task: Task | None) -> Mapped:
         dict.fromkeys(found["names"]),
         set(found["changed"]),
         dict.fromkeys(found["splits"]),
+        {(name, dtype) for name, dtype in found["depths"]},
     )
 
 
@@ -110,7 +112,8 @@ class _Run:
         media = with_media(features)
         self._features = {n: f if n in media else f.but(nullable=()) for n, f in features.items()}
         wants = functools.partial(spooling.is_used, job)
-        self.outputs = Outputs(_Spool(files), self._features, job.declared, wants)
+        declared = job.declared.after_reading(plan.survey.columns)
+        self.outputs = Outputs(_Spool(files), self._features, declared, wants)
         self._read = self._rejected = self._dropped = 0
         self._repairs: list[str] = []
         self._split_ends: list[tuple[str, int]] = []
@@ -186,7 +189,9 @@ class _Run:
 
     def _add(self, batch: Batch, inputs: Inputs, records: list[Any], rows: list[int]) -> None:
         if records:
-            self.outputs.add_records(records, rows, inputs, self._read)
+            unfit = self.outputs.add_records(records, rows, inputs, self._read)
+            batch.problems += [Problem(row, e.name or "map", str(e)) for row, e in unfit.items()]
+            rows = [row for row in rows if row not in unfit] if unfit else rows
             self._splits |= dict.fromkeys(
                 map(batch.splits.__getitem__, rows) if batch.splits else ()
             )
@@ -263,6 +268,7 @@ class _Run:
             "nbytes": outputs.nbytes,
             "names": list(outputs.names),
             "changed": sorted(outputs.changed),
+            "depths": sorted(outputs.depths),
             "splits": list(self._splits),
             "split_ends": self._split_ends,
         }

@@ -44,13 +44,21 @@ class Outputs:
     """Including those that the job leaves out."""
     changed: set[str] = field(default_factory=set)
     """The columns in which the function has put values that the input's feature may not hold."""
+    depths: set[tuple[str, str]] = field(default_factory=set)
+    """The columns with untouched uint8 images, and those with new uint16 pixels."""
     nbytes: int = 0
     blamed: int = 0
 
-    def add_records(self, records: list[Any], rows: list[int], inputs: Inputs, first: int) -> None:
-        """`rows` tells each record's row in `inputs`, whose own place in the task is `first`."""
+    def add_records(
+        self, records: list[Any], rows: list[int], inputs: Inputs, first: int
+    ) -> dict[int, MisfitError]:
+        """`rows` tells each record's row in `inputs`, whose own place in the task is `first`.
+
+        Leaves out, and gives, the rows with an output that cannot be stored even by itself.
+        """
         numbers = np.array(rows, np.int64)
 
+        @functools.lru_cache(maxsize=1)
         def columns(start: int, stop: int) -> _Columns:
             found = self._wanted(by_name(records[start:stop]))
             if inputs.media and any(_mixes_media(one, inputs) for one in found.values()):
@@ -58,7 +66,26 @@ class Outputs:
             own, picks = rows[start:stop], numbers[start:stop]
             return {n: self._column(n, values, own, picks, inputs) for n, values in found.items()}
 
-        self._add(columns, numbers + first, 0, len(records))
+        def misfits(start: int, stop: int) -> dict[int, MisfitError]:
+            try:
+                columns(start, stop)
+            except MisfitError as error:
+                if stop - start == 1:
+                    return {rows[start]: error}
+                return misfits(start, (start + stop) // 2) | misfits((start + stop) // 2, stop)
+            return {}
+
+        if unfit := misfits(0, len(records)):
+            records = [one for one, row in zip(records, rows, strict=True) if row not in unfit]
+            rows = [row for row in rows if row not in unfit]
+            numbers = np.array(rows, np.int64)
+            columns.cache_clear()
+        if records:
+            self._add(columns, numbers + first, 0, len(records))
+        # The closures refer to themselves, so only the collector would free what they hold.
+        columns.cache_clear()
+        records = []
+        return unfit
 
     def add_table(self, table: Any, given: pa.RecordBatch, positions: arrays.Array) -> int:
         """Gives its number of rows. Unless that is as given, all count as of the first input."""
@@ -98,7 +125,7 @@ class Outputs:
     def _column(
         self, name: str, values: list[Any], rows: list[int], picks: arrays.Array, inputs: Inputs
     ) -> tuple[pa.Array, str | None]:
-        given = inputs.singles.get(name)
+        given, numbers = inputs.singles.get(name), picks
         if given and all(map(operator.is_, values, map(given.__getitem__, rows))):
             return inputs.columns[name].take(arrays.from_numbers(picks)), name
         if inputs.is_lazy and Kept in (kinds := set(map(type, values))):
@@ -106,7 +133,12 @@ class Outputs:
                 picks, column = np.array([one.row for one in values]), values[0].column
                 return inputs.columns[column].take(arrays.from_numbers(picks)), column
             values = [inputs.value_of(one) if type(one) is Kept else one for one in values]
-        return self._arrow(name, values), None
+        array = self._arrow(name, values)
+        if isinstance(self.features.get(name), Struct) and name not in inputs.media:
+            untouched = self._arrow(name, [inputs.value_of(Kept(name, row)) for row in rows])
+            source = inputs.columns[name].take(arrays.from_numbers(numbers))
+            array = _with_kept_fields(array, untouched, source)
+        return array, None
 
     def _arrow(self, name: str, column: Any) -> pa.Array:
         return named_arrow(name, column, joining.spec_of(self.declared, name))
@@ -148,6 +180,10 @@ class Outputs:
     def _feature(
         self, name: str, inferred: Feature | str, array: pa.Array, kept: str | None
     ) -> Feature | str:
+        if (media := self.features.get(kept or name)) is not None and media.type == "image":
+            dtype = getattr(media if kept else inferred, "dtype", None)
+            if dtype == ("uint8" if kept else "uint16"):
+                self.depths.add((name, dtype))
         if kept in self.features:
             self.changed |= {name} - {kept}
             return self.features[kept]
@@ -167,6 +203,29 @@ class Outputs:
         if isinstance(before, Media) and isinstance(inferred, Tensor):
             return before.holding(inferred) or inferred
         return inferred
+
+
+def _with_kept_fields(made: pa.Array, untouched: pa.Array, source: pa.Array) -> pa.Array:
+    """With the source's own values wherever `made` is what they would have become, `untouched`."""
+    # By their bytes too, since a NaN equals nothing.
+    packed = (pa.record_batch([one], [""]).serialize() for one in (made, untouched))
+    if made.type == untouched.type and (made == untouched or operator.eq(*packed)):
+        return source
+    three = made, untouched, arrays.plain(source)
+    nulls = made.is_null() if made.null_count else None
+    if all(pa.types.is_struct(one.type) for one in three):
+        new, same, old = (dict(zip(one.type.names, one.flatten(), strict=True)) for one in three)
+        for name in new.keys() & same.keys() & old.keys():
+            new[name] = _with_kept_fields(new[name], same[name], old[name])
+        return pa.StructArray.from_arrays(list(new.values()), list(new), mask=nulls)
+    if all(arrays.is_list(one.type) for one in three):
+        offsets, items = zip(*map(arrays.open_lists, three), strict=True)
+        if pa.types.is_struct(items[0].type) and all(
+            np.array_equal(offsets[0], o) for o in offsets
+        ):
+            starts = arrays.from_numbers(offsets[0].astype(np.int64))
+            return pa.LargeListArray.from_arrays(starts, _with_kept_fields(*items), mask=nulls)
+    return made
 
 
 def _mixes_media(values: list[Any], inputs: Inputs) -> bool:

@@ -26,7 +26,7 @@ from shardwright.conversion.plan import Base, Plan, Selection
 from shardwright.errors import SchemaError, SourceError, UsageError, count, some
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Label, Media
-from shardwright.schemas.schema import Schema
+from shardwright.schemas.schema import Schema, names_in
 from shardwright.sources import media_sample, tasks
 from shardwright.sources.base import Description, Source
 from shardwright.sources.python.spool import Spool
@@ -55,6 +55,11 @@ def draft_inputs(job: Job, selection: Selection, pages: list[Described]) -> tupl
     alone = selection._replace(base=Base(base.output))
     reading, columns = job.before_map, {name for page in pages for name in page.survey.columns}
     specs = {name: spec for name, spec in reading.declared.features.items() if name in columns}
+    for survey, name in ((page.survey, name) for page in pages for name in page.survey.variants):
+        # Paths and bytes that are declared to stay so are not taken for media.
+        dtype = getattr(survey.feature(name), "dtype", None)
+        if dtype in ("string", "binary") and dtype in reading.declared.later_dtypes(name):
+            specs[name] = specs.get(name, {}) | {"dtype": dtype}
     reading = dataclasses.replace(reading, declared=Declared(specs, origin=job.declared.origin))
     plan, placed = infer_schema.draft_plan(reading, alone, pages, allow_conflicts=True)
     # Only the outputs' nulls matter.
@@ -102,7 +107,7 @@ def add_up_mapped(job: Job, plan: Plan, number: int, mapped: list[Mapped]) -> Ma
 
 
 def _merged(job: Job, mapped: list[Mapped]) -> Mapped:
-    both = Mapped([], Tally(), {}, set(), {})
+    both = Mapped([], Tally(), {}, set(), {}, set())
     for one in (one for one in mapped if one.tasks and one.tasks[0].rows):
         try:
             both.tally.add(one.tally, job.declared)
@@ -117,6 +122,15 @@ def _merged(job: Job, mapped: list[Mapped]) -> Mapped:
         both.names |= one.names
         both.changed |= one.changed
         both.splits |= one.splits
+        both.depths |= one.depths
+    for name, dtype in sorted(both.depths):
+        if dtype == "uint8" and (name, "uint16") in both.depths:
+            raise SchemaError(
+                f"your function gave {name} as uint16 for some records and left others as uint8, "
+                "which would be multiplied by 257; nothing was published.\n"
+                'Give them all one dtype, as with `.astype("uint16")`.',
+                {"feature": name},
+            )
     return both
 
 
@@ -127,7 +141,9 @@ def draft_outputs(
     found = _merged(job, [page.found for page in pages])
     counts, rows = sum((page.counts for page in pages), Counter[str]()), found.tally.rows
     _refuse_counts(job, inputs, counts, rows, [path for page in pages for path in page.rejected])
-    base = inputs.base
+    base, read = inputs.base, inputs.survey.columns
+    gone = [name for name in read if name not in found.names]
+    job = dataclasses.replace(job, declared=job.declared.after_reading(read, gone))
     plan = Plan(
         inputs.format,
         base,
@@ -146,7 +162,7 @@ def draft_outputs(
         plan = infer_schema.sized(
             job.after_map, resolve_schema.with_features(job, plan), source, pieces
         )
-        if gone := [name for name in inputs.survey.columns if name not in found.names]:
+        if gone:
             note = f"Your function left out {count(len(gone), 'column')}: {some(gone, 12)}."
             plan = dataclasses.replace(plan, notes=[*plan.notes, note])
     if not allow_conflicts:
@@ -188,6 +204,9 @@ def _survey(job: Job, inputs: Plan, found: Mapped, nbytes: int) -> Survey:
         changed = values.tally.features
     before = inputs.survey
     types = (before.types.get(name) for name in features if name not in changed)
+    # A nesting has no place for a new feature, nor for the mask of a null.
+    nesting = job.declared.nesting
+    fits = set(names_in(nesting)) == found.names.keys() and not found.tally.unsure
     description = Description(
         features | changed,
         found.tally.rows,
@@ -196,7 +215,7 @@ def _survey(job: Job, inputs: Plan, found: Mapped, nbytes: int) -> Survey:
         arrow=pa.schema(one for one in types if one is not None),
         splits=tuple(name for name in before.splits if name in found.splits),
         record=before.record,
-        structure=before.structure,
+        structure=before.structure or (nesting if fits else None),
     )
     return Survey.of([("what your function gave", description)], job.declared)
 
@@ -221,7 +240,21 @@ def discover(job: Job, plan: Plan, work: tuple[dict[int, str], MappedTask | None
 
 
 def settle_outputs(job: Job, draft: Plan, pages: list[Discovered]) -> tuple[Plan, _Placed]:
-    return infer_schema.settle_plan(job.after_map, draft, pages)
+    task_pages, found, _ = infer_schema.merge_discovered(pages)
+    for name, label in found.items():
+        before = draft.of_source.schema.features.get(label.source or name)
+        is_new = name in draft.schema.features and draft.schema.features[name].is_unsettled
+        if is_new and isinstance(label, Label) and isinstance(before, Label):
+            found[name] = label.but(names=_in_old_places(label.class_names, before.class_names))
+    return infer_schema.settle_plan(job.after_map, draft, [Discovered(task_pages, found)])
+
+
+def _in_old_places(names: tuple[str, ...], old: tuple[str, ...]) -> tuple[str, ...]:
+    """New names take the ids of those that are gone, so that the others keep theirs."""
+    kept = set(names).intersection(old)
+    new = (name for name in names if name not in kept)
+    placed = [name if name in kept else next(new, None) for name in old]
+    return (*(name for name in placed if name is not None), *new)
 
 
 def try_on_sample(job: Job, inputs: Plan) -> Plan:

@@ -1,5 +1,6 @@
 """A batch's rows as the dicts that the user's function gets, and what it left untouched in them."""
 
+import datetime
 import functools
 import operator
 import pickle
@@ -258,7 +259,22 @@ def _is_number(arrow: pa.DataType) -> bool:
     return is_real or isinstance(arrow, pa.OpaqueType)
 
 
+class _FineTime(datetime.time):
+    """Python's own times stop at microseconds."""
+
+    nanosecond = 0
+
+    @classmethod
+    def of(cls, nanoseconds: int) -> datetime.time:
+        seconds, rest = divmod(nanoseconds, 10**9)
+        time = cls(seconds // 3600, seconds // 60 % 60, seconds % 60, rest // 1000)
+        time.nanosecond = rest % 1000
+        return time
+
+
 def _singles(array: pa.Array) -> list[Any]:
+    if array.type == pa.time64("ns"):
+        return [n if n is None else _FineTime.of(n) for n in array.cast(pa.int64()).to_pylist()]
     if not _is_number(array.type):
         try:
             return list(array.to_pylist())

@@ -206,7 +206,12 @@ def _decimals(values: Sequence[decimal.Decimal], spec: Spec) -> pa.Array:
 def _clock_times(values: Sequence[datetime.time]) -> pa.Array:
     if any(value.tzinfo for value in values):
         raise MisfitError("holds a time of day with a time zone, which cannot be stored")
-    return pa.array(values, pa.time64("us"))
+    times = pa.array(values, pa.time64("us"))
+    if not hasattr(values[0], "nanosecond"):
+        return times
+    rest = _numbers(np.int64, [getattr(value, "nanosecond", 0) for value in values])
+    counts = arrays.numbers_of(times.cast(pa.int64())) * 1000 + arrays.numbers_of(rest)
+    return arrays.from_numbers(counts).cast(pa.time64("ns"))
 
 
 def _datetimes(values: Sequence[datetime.datetime], spec: Spec) -> pa.Array:

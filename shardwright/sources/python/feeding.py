@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
@@ -112,8 +113,15 @@ def _guarded(items: Iterator[Any], spooler: Spooler) -> Iterator[Any]:
     except ShardwrightError:
         raise
     except Exception as error:
+        frames, package = traceback.walk_tb(error.__traceback__), __name__.partition(".")[0]
+        places = (
+            f" ({os.path.basename(frame.f_code.co_filename)} line {line})"
+            for frame, line in frames
+            if frame.f_globals.get("__name__", "").partition(".")[0] != package
+        )
         raise SourceError(
-            f"the source raised {type(error).__name__} at record {spooler.rows:,}: {error}\n"
+            f"the source raised {type(error).__name__} at record {spooler.rows:,}: {error}"
+            f"{next(places, '')}\n"
             "Nothing was published. Fix the source, and run again.",
             {"row": spooler.rows},
         ) from error

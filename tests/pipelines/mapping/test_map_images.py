@@ -51,7 +51,7 @@ def test_pixels_come_upright_and_may_change_in_place(animals, out):
         assert record["image"] == pixels.tolist()
     assert (animals / "cat/0.jpg").read_bytes() in shard_bytes(out)[0][1]
     assert [result.classes["label"][one["label"]] for one in records] == ["pet", "pet", "dog"]
-    assert result.classes["label"] == ["dog", "pet"]
+    assert result.classes["label"] == ["pet", "dog"]
 
 
 def test_an_image_that_is_not_read_is_not_decoded(animals, out):
