@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -10,6 +11,9 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
 )
+
+# Beam and TensorFlow hold millions of objects, which each full collection would walk.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile(
     "seeded",

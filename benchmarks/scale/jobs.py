@@ -72,7 +72,8 @@ class HugeJob:
         yield infer_schema, "TASKS_A_PAGE", infer_schema.TASKS_A_PAGE // self.shrink
         yield verify_shards, "shards_a_page", lambda leaves: shards_a_page(leaves) // self.shrink
 
-    def _convert(self, job, plan, pieces, destination) -> Receipt:
+    def _convert(self, job, plan, task, destination) -> Receipt:
+        pieces = task.pieces
         rows = sum(piece.stop - piece.start for piece in pieces)
         receipt = self._write(job, plan, rows, destination.ways)
         if not destination.ways:

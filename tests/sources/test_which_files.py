@@ -273,7 +273,8 @@ def test_a_format_that_is_not_supported_is_called_so(tmp_path, name):
     for source in (path, tmp_path):
         with pytest.raises(sw.SourceError, match="supported") as error:
             sw.plan(source)
-        assert "--format" not in str(error.value)
+        # `files` takes any file, for the user's own function to read.
+        assert "--format" not in str(error.value).replace("--format files --map", "")
 
 
 def test_a_pandas_store_is_not_read_as_its_inner_blocks(tmp_path):

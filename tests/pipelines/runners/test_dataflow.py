@@ -158,6 +158,8 @@ def test_the_graph_loads_from_the_sdist_that_beam_stages(to_file, tmp_path):
     [graph] = (tmp_path / "staging").rglob("*.pb")
     # Compiling the kernels anew for this copy would only cost time.
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    # Feature types that other tests have defined travel with the job, and workers must find them.
+    environment["PYTHONPATH"] = str(ROOT)
     command = [sys.executable, "-c", _LOAD_GRAPH, graph]
     *steps, home = subprocess.check_output(command, cwd=unpacked, env=environment).splitlines()
 
