@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.conversion.increments.row_samples import RowFinder, Sightings
+from shardwright.conversion.increments.row_samples import FoundRows, RowFinder
 from shardwright.conversion.increments.source_lists import Converted, digest, fingerprint
 from shardwright.dataset.manifest import SPAN_NAME, is_dataset, read_manifest
 from shardwright.sources.base import Unit
@@ -90,7 +90,7 @@ def _by_bytes(new: list[Unit], old: list[Converted]) -> Iterator[Match]:
             yield Match([file], [twin], "seems to have the content of", True)
 
 
-def _by_rows(one: Converted, seen: Sightings, files: dict[str, File]) -> Match | None:
+def _by_rows(one: Converted, seen: FoundRows, files: dict[str, File]) -> Match | None:
     """Only a row that occurs once tells anything: common rows are in every file."""
     own, size, rows = Counter(row for _, row in one.sample), len(one.sample), one.rows or 0
     telling = [(place, row) for place, row in one.sample if own[row] == seen.times[row] == 1]

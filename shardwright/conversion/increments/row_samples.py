@@ -62,7 +62,7 @@ def _hashes(rows: pa.RecordBatch, stored: list[Leaf]) -> Array:
 
 
 @dataclass
-class Sightings:
+class FoundRows:
     """Where sampled rows turned up among other files, which are given by path."""
 
     times: Counter[int] = field(default_factory=Counter)
@@ -81,8 +81,8 @@ class RowFinder:
     schema: Schema
     thorough: bool = False
 
-    def __call__(self, units: Iterable[Unit], sampled: list[tuple[int, int]]) -> Sightings:
-        seen = Sightings()
+    def __call__(self, units: Iterable[Unit], sampled: list[tuple[int, int]]) -> FoundRows:
+        seen = FoundRows()
         places, wanted = (np.unique(one) for one in np.array(sampled, np.uint64).T)
         for unit in units:
             path, is_hit = unit.files[0].path, False
@@ -100,7 +100,7 @@ class RowFinder:
                         break
         return seen
 
-    def _read(self, unit: Unit, seen: Sightings) -> Iterator[tuple[int, Array, Mask]]:
+    def _read(self, unit: Unit, seen: FoundRows) -> Iterator[tuple[int, Array, Mask]]:
         found = layout_columns.described(unit, self.source.describe(unit))
         seen.rows[unit.files[0].path] = found.rows
         unit = unit if found.note is None else unit._replace(note=found.note)
