@@ -131,6 +131,7 @@ def schema_line(feature: Feature) -> str:
 
 
 def names_in(structure: Structure) -> Iterator[Any]:
+    """The leaves of a nest, in order. In a schema's structure they are names."""
     if isinstance(structure, dict | list | tuple):
         for inner in structure.values() if isinstance(structure, dict) else structure:
             yield from names_in(inner)

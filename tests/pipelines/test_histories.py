@@ -4,19 +4,16 @@ HISTORIES=200 runs so many. The runs that are to be killed are in forks.
 """
 
 import itertools
-import json
 import os
 import random
 import re
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import shardwright as sw
+from tests.pipelines.killing import started_killer
 from tests.pipelines.stored import stored
 from tests.support import write_parquet
 
@@ -27,14 +24,7 @@ SPLITS = ("train", "test")
 
 @pytest.fixture(scope="module")
 def ask():
-    script = Path(__file__).with_name("killer.py")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-P", script], **pipes) as killer:
-
-        def run(options, **moment):
-            print(json.dumps({"options": options, **moment}), file=killer.stdin, flush=True)
-            return json.loads(killer.stdout.readline())
-
+    with started_killer() as run:
         yield run
 
 

@@ -1,18 +1,15 @@
 """SIGKILL at seeded moments. `make kill-test` runs 200 rounds."""
 
-import json
 import os
 import random
 import shutil
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import shardwright as sw
+from tests.pipelines.killing import started_killer
 from tests.support import column, shard_bytes, write_parquet
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", "9"))
@@ -20,13 +17,10 @@ ROUNDS = int(os.environ.get("KILL_ROUNDS", "9"))
 
 @pytest.fixture
 def convert():
-    script = Path(__file__).with_name("killer.py")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-P", script], **pipes) as killer:
+    with started_killer() as run:
 
         def ask(options, **moment):
-            print(json.dumps({"options": options, **moment}), file=killer.stdin, flush=True)
-            answer = json.loads(killer.stdout.readline())
+            answer = run(options, **moment)
             assert "error" not in answer
             return answer
 

@@ -1,7 +1,7 @@
 """Taking records apart into named features, and remembering how they were nested."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -233,17 +233,9 @@ def _rows_in(batch: Any) -> int | None:
 
 def common_length(nest: Any) -> int | None:
     """The length of a nest's leaves, if all are arrays of one length."""
-    lengths = (len(leaf) if is_column(leaf) else None for leaf in _leaves(nest))
+    lengths = (len(leaf) if is_column(leaf) else None for leaf in names_in(nest))
     first = next(lengths, None)
     return first if first is not None and all(length == first for length in lengths) else None
-
-
-def _leaves(nest: Any) -> Iterator[Any]:
-    if isinstance(nest, list | tuple | dict):
-        for inner in nest.values() if isinstance(nest, dict) else nest:
-            yield from _leaves(inner)
-    else:
-        yield nest
 
 
 def _sorts(values: Sequence[Any]) -> set[str]:
