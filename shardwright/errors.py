@@ -4,6 +4,7 @@ import base64
 import contextlib
 import difflib
 import errno
+import importlib
 import itertools
 import json
 import os
@@ -188,3 +189,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and not isinstance(error, JobStillRunningError):
         yield error
         error = error.__context__
+
+
+def imported(module: str, extra: str, purpose: str) -> Any:
+    """A library that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{purpose} needs the package {error.name}, which is not installed.\n"
+            f"In your clone of Shardwright, run: pip install '.[{extra}]'"
+        ) from None
