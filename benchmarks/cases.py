@@ -1,84 +1,10 @@
 """The comparisons. In each, the first contender is the one that the others are measured against."""
 
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from benchmarks import inputs, map_functions
-
-Command = list[Any]
-Contenders = dict[str, Command]
-Make = Callable[[Path, float], None]
-
-_CLI = [sys.executable, "-m", "shardwright"]
-
-
-@dataclass
-class Bench:
-    folder: Path
-    scale: float
-
-    @property
-    def out(self) -> Path:
-        """Removed before each run."""
-        return self.folder / "out"
-
-    def _kept(self, name: str, fill: Callable[[Path], object]) -> Path:
-        path = self.folder / name
-        if not path.exists():
-            unfinished = self.folder / "unfinished"
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir(parents=True)
-            fill(unfinished)
-            unfinished.rename(path)
-        return path
-
-    def source(self, make: Make, times: float = 1) -> Path:
-        scale = self.scale * times
-        return self._kept(f"{make.__name__}-{scale:g}", lambda folder: make(folder, scale))
-
-    def dataset(self, make: Make, *flags: str, times: float = 1) -> Path:
-        source = self.source(make, times)
-        command = [*_CLI, "convert", source, "--no-verify", *flags, "-o"]
-        return self._kept(
-            "".join((source.name, *flags, "-converted")),
-            lambda folder: subprocess.run([*command, folder], check=True, capture_output=True),
-        )
-
-    def convert(self, source: Path, *flags: str) -> Command:
-        return [*_CLI, "convert", source, "-o", self.out, *flags]
-
-    def peer(self, name: str, source: object) -> Command:
-        return [sys.executable, "-m", "benchmarks.peers", name, source, self.out]
-
-    def script(self, name: str, source: object) -> Command:
-        return [sys.executable, "-m", "benchmarks.scripts", name, source, self.out]
-
-
-Case = Callable[[Bench], Contenders]
-
-
-def _conversion(make: Make, peers: dict[str, str], *flags: str) -> Case:
-    def contenders(bench: Bench) -> Contenders:
-        source = bench.source(make)
-        return {label: bench.peer(name, source) for label, name in peers.items()} | {
-            "--no-verify": bench.convert(source, *flags, "--no-verify"),
-            "verified": bench.convert(source, *flags),
-        }
-
-    return contenders
-
-
-def _floors(make: Make, *flags: str) -> Case:
-    return lambda bench: {
-        "read": bench.script("read_floor", bench.source(make)),
-        "write": bench.script("write_floor", bench.dataset(make, *flags)),
-        "parse": bench.script("parse_floor", bench.dataset(make, *flags)),
-    }
+from benchmarks import inputs, map_functions, workloads
+from benchmarks.bench import CLI, Bench, Case, Contenders, Make, conversion
 
 
 def _growth(make: Make, *flags: str) -> Case:
@@ -113,7 +39,7 @@ def _start_up(bench: Bench) -> Contenders:
             f"NUMBA_CACHE_DIR={bench.out}/kernels",
             *bench.convert(tiny, "--no-verify"),
         ],
-        "--help": [*_CLI, "convert", "--help"],
+        "--help": [*CLI, "convert", "--help"],
     }
 
 
@@ -121,7 +47,7 @@ def _one_more_file(bench: Bench) -> Contenders:
     files = sorted(bench.source(inputs.tiny_files, 0.1001).iterdir())
     base = bench.folder / "thousand"
     subprocess.run(
-        [*_CLI, "convert", *files[:-1], "-o", base, "--incremental"],
+        [*CLI, "convert", *files[:-1], "-o", base, "--incremental"],
         check=True,
         capture_output=True,
     )
@@ -138,8 +64,8 @@ def _reading(bench: Bench) -> Contenders:
         "parse_example": bench.script("parse_example", dataset),
         "load": bench.script("load", dataset),
         "load, tuner off": bench.script("load_without_tuner", dataset),
-        "verify": [*_CLI, "verify", dataset],
-        "inspect": [*_CLI, "inspect", *sorted(dataset.glob("span-*/*.tfrecord"))],
+        "verify": [*CLI, "verify", dataset],
+        "inspect": [*CLI, "inspect", *sorted(dataset.glob("span-*/*.tfrecord"))],
     }
 
 
@@ -150,7 +76,7 @@ def _reading_singly(bench: Bench) -> Contenders:
 
 def _export(bench: Bench) -> Contenders:
     dataset = bench.dataset(inputs.table, times=0.25)
-    ours = [*_CLI, "export", dataset, "-o", bench.out / "all.parquet"]
+    ours = [*CLI, "export", dataset, "-o", bench.out / "all.parquet"]
     return {"tfx-bsl": bench.peer("export", dataset), "export": ours}
 
 
@@ -162,7 +88,7 @@ def _pure_python(bench: Bench) -> Contenders:
 
 
 def _packing(bench: Bench) -> Contenders:
-    case = _conversion(inputs.texts, {"tfx-bsl": "pack"}, "--map-batches", f"{_OWN}:Pack")
+    case = conversion(inputs.texts, {"tfx-bsl": "pack"}, "--map-batches", f"{_OWN}:Pack")
     saved = f"{map_functions.TOKENIZER}={bench.source(inputs.tokenizer)}"
     return {label: ["env", saved, *command] for label, command in case(bench).items()}
 
@@ -176,21 +102,24 @@ def _identity(bench: Bench) -> Contenders:
 _OWN = map_functions.__name__
 _DERIVERS = {"protobuf": "derive_protobuf", "tfx-bsl": "derive"}
 _TFX = {"tfx-bsl": "table"}
-_CHECKERS = {"OpenCV": "opencv", "Pillow": "pillow"}
-_RESIZERS = {"OpenCV": "opencv_resize", "Pillow": "pillow_resize"}
+# OpenCV takes twice as long on these.
+_CHECKERS = {"Pillow": "pillow"}
+_RESIZERS = {"Pillow": "pillow_resize"}
 _GROUPED = ("--group-by", "user", "--order-by", "time")
 
 GROUPS: dict[str, dict[str, Case]] = {
     "main": {
-        "table": _conversion(inputs.table, _TFX),
-        "tokens": _conversion(inputs.tokens, _TFX),
-        "matrices": _conversion(inputs.matrices, {"tfx-bsl": "matrices"}),
-        "sequences": _conversion(inputs.sequences, {"protobuf": "sequences"}, "--sequence"),
-        "jpegs": _conversion(inputs.jpegs, _CHECKERS),
-        "jpegs-resized": _conversion(inputs.jpegs, _RESIZERS, "--resize", "224x224"),
+        "small-pngs": conversion(inputs.small_pngs, {"OpenCV": "opencv"}),
+        "table": conversion(inputs.table, _TFX),
+        "csv": conversion(inputs.csv, {"pyarrow and tfx-bsl": "csv"}),
+        "tokens": conversion(inputs.tokens, _TFX),
+        "matrices": conversion(inputs.matrices, {"tfx-bsl": "matrices"}),
+        "sequences": conversion(inputs.sequences, {"protobuf": "sequences"}, "--sequence"),
+        "jpegs": conversion(inputs.jpegs, _CHECKERS),
+        "jpegs-resized": conversion(inputs.jpegs, _RESIZERS, "--resize", "224x224"),
     },
     "features": {
-        "gzip": _conversion(inputs.table, {"tfx-bsl": "table_gzip"}, "--compression", "gzip"),
+        "gzip": conversion(inputs.table, {"tfx-bsl": "table_gzip"}, "--compression", "gzip"),
         "shuffle": lambda bench: _table_with(
             bench, {"in order": "--no-verify", "shuffled": "--no-verify --shuffle"}
         ),
@@ -207,35 +136,29 @@ GROUPS: dict[str, dict[str, Case]] = {
     "map": {
         "map-python": _pure_python,
         "map-packing": _packing,
-        "map-cheap": _conversion(inputs.small_rows, _DERIVERS, "--map", f"{_OWN}:derive"),
+        "map-cheap": conversion(inputs.small_rows, _DERIVERS, "--map", f"{_OWN}:derive"),
         "map-identity": _identity,
     },
     "shapes": {
-        "wide": _conversion(inputs.wide, _TFX),
-        "one-column": _conversion(inputs.one_column, _TFX),
-        "mostly-nulls": _conversion(inputs.mostly_nulls, _TFX),
-        "float64": _conversion(inputs.float64, _TFX),
-        "nested": _conversion(inputs.nested, {"tfx-bsl": "nested"}),
-        "large-strings": _conversion(inputs.large_strings, _TFX),
-        "one-row-group": _conversion(inputs.one_row_group, _TFX),
-        "tiny-files": _conversion(inputs.tiny_files, _TFX),
-        "thumbnails": _conversion(inputs.thumbnails, {"OpenCV": "opencv"}),
-        "pngs": _conversion(inputs.pngs, {"OpenCV": "opencv"}),
-        "huge-records": _conversion(inputs.huge_records, _TFX),
-        "hdf5": _conversion(inputs.hdf5, {"tfx-bsl": "hdf5"}),
-        "one-large-group": _conversion(inputs.one_large_group, {"protobuf": "groups"}, *_GROUPED),
+        "wide": conversion(inputs.wide, _TFX),
+        "one-column": conversion(inputs.one_column, _TFX),
+        "mostly-nulls": conversion(inputs.mostly_nulls, _TFX),
+        "float64": conversion(inputs.float64, _TFX),
+        "nested": conversion(inputs.nested, {"tfx-bsl": "nested"}),
+        "large-strings": conversion(inputs.large_strings, _TFX),
+        "one-row-group": conversion(inputs.one_row_group, _TFX),
+        "tiny-files": conversion(inputs.tiny_files, _TFX),
+        "thumbnails": conversion(inputs.thumbnails, {"OpenCV": "opencv"}),
+        "pngs": conversion(inputs.pngs, {"OpenCV": "opencv"}),
+        "huge-records": conversion(inputs.huge_records, _TFX),
+        "hdf5": conversion(inputs.hdf5, {"tfx-bsl": "hdf5"}),
+        "one-large-group": conversion(inputs.one_large_group, {"protobuf": "groups"}, *_GROUPED),
     },
     "growth": {
         "growth-in-order": _growth(inputs.table),
         "growth-shuffled": _growth(inputs.table, "--shuffle"),
         "growth-grouped": _growth(inputs.events, *_GROUPED),
     },
-    "floors": {
-        "floor-table": _floors(inputs.table),
-        "floor-tokens": _floors(inputs.tokens),
-        "floor-matrices": _floors(inputs.matrices),
-        "floor-sequences": _floors(inputs.sequences, "--sequence"),
-        "floor-jpegs": _floors(inputs.jpegs),
-    },
+    **workloads.groups(),
 }
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}

@@ -41,6 +41,15 @@ def table(folder: Path, scale: float) -> None:
     _parquet(folder, _clicks, 4e6 * scale, max(2, int(16 * scale)), row_group_size=62_500)
 
 
+def csv(folder: Path, scale: float) -> None:
+    import pyarrow.csv
+
+    options = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
+    for file in range(8):
+        rows = pa.table(_clicks(np.random.default_rng(file), int(2e6 * scale / 8)))
+        pyarrow.csv.write_csv(rows, folder / f"part-{file:05d}.csv", options)
+
+
 def one_row_group(folder: Path, scale: float) -> None:
     _parquet(folder, _clicks, 2e6 * scale, 1, row_group_size=10**9)
 
@@ -57,8 +66,8 @@ def tiny(folder: Path, scale: float) -> None:
 
 def tokens(folder: Path, scale: float) -> None:
     def columns(rng: Rng, rows: int) -> dict[str, Any]:
-        lengths = rng.integers(64, 961, rows)
-        ids = rng.integers(0, 50_000, lengths.sum(), dtype="i4")
+        lengths = rng.integers(16, 513, rows)
+        ids = rng.integers(0, 50_000, lengths.sum())
         return {"ids": _lists(lengths, ids), "label": rng.integers(0, 2, rows)}
 
     _parquet(folder, columns, 1e6 * scale, 16, row_group_size=16_000)
@@ -211,13 +220,17 @@ def hdf5(folder: Path, scale: float) -> None:
             stored[number * 512 : number * 512 + len(block)] = block.round(2)
 
 
-def _pictures(folder: Path, files: float, height: int, width: int, suffix: str) -> None:
+def _images(
+    folder: Path, files: float, height: int, width: int, suffix: str, varied: bool = True
+) -> None:
     """Noise at several scales, which compresses about as a photograph does."""
     import cv2
 
     rng, encoded = np.random.default_rng(0), []
     for _ in range(48):
-        size = tuple(side + int(rng.integers(-side // 20, side // 20)) for side in (width, height))
+        size = tuple(
+            side + int(rng.integers(-side // 20, side // 20)) * varied for side in (width, height)
+        )
         layers = (
             weight
             * cv2.resize(
@@ -235,15 +248,19 @@ def _pictures(folder: Path, files: float, height: int, width: int, suffix: str) 
 
 
 def jpegs(folder: Path, scale: float) -> None:
-    _pictures(folder, 12_000 * scale, 750, 1000, ".jpg")
+    _images(folder, 12_000 * scale, 750, 1000, ".jpg")
 
 
 def thumbnails(folder: Path, scale: float) -> None:
-    _pictures(folder, 100_000 * scale, 64, 64, ".jpg")
+    _images(folder, 100_000 * scale, 64, 64, ".jpg")
+
+
+def small_pngs(folder: Path, scale: float) -> None:
+    _images(folder, 200_000 * scale, 32, 32, ".png", varied=False)
 
 
 def pngs(folder: Path, scale: float) -> None:
-    _pictures(folder, 3000 * scale, 375, 500, ".png")
+    _images(folder, 3000 * scale, 375, 500, ".png")
 
 
 def small_dicts(rows: int) -> Iterator[dict[str, Any]]:

@@ -1,9 +1,5 @@
-"""What one would write without Shardwright, on every core, verifying nothing.
+"""What one would write without Shardwright, on every core."""
 
-Run as `python -m benchmarks.peers NAME SOURCE OUT`. Libraries are imported once, before forking.
-"""
-
-import gc
 import io
 import multiprocessing
 import os
@@ -17,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tensorflow as tf
-from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
 from benchmarks import map_functions
 from benchmarks.inputs import small_dicts
@@ -31,7 +26,7 @@ def _write(records: Iterable[bytes], path: Path, compression: str = "") -> None:
             writer.write(record)
 
 
-def _on_all_cores(
+def on_all_cores(
     encode: Callable[[Any], Iterable[bytes]], items: Sequence[Any], out: Path, compression: str = ""
 ) -> None:
     def work(core: int) -> None:
@@ -67,7 +62,7 @@ def _over_parquet(
             if number % ways == item[1]:
                 yield from encode(batch)
 
-    _on_all_cores(
+    on_all_cores(
         encode_share, [(path, way) for path in paths for way in range(ways)], out, compression
     )
 
@@ -85,6 +80,9 @@ def _as_list(column: pa.Array) -> pa.Array:
 
 
 def _tfx_bsl(columns: dict[str, pa.Array]) -> list[bytes]:
+    # Only the peers that use it pay for its import.
+    from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
+
     return RecordBatchToExamplesEncoder().encode(pa.record_batch(columns))
 
 
@@ -94,6 +92,21 @@ def _examples(batch: pa.RecordBatch) -> list[bytes]:
 
 def table(source: Path, out: Path, compression: str = "") -> None:
     _over_parquet(_examples, source, out, compression)
+
+
+def csv(source: Path, out: Path) -> None:
+    import pyarrow.csv
+
+    # Told the types, as its author would know them.
+    types = {f"I{i}": pa.float32() for i in range(13)} | {f"C{i}": pa.string() for i in range(26)}
+    reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=4 << 20)
+    converting = pyarrow.csv.ConvertOptions(column_types=types)
+
+    def encode(path: Path) -> Iterator[bytes]:
+        for batch in pyarrow.csv.open_csv(path, reading, convert_options=converting):
+            yield from _examples(batch)
+
+    on_all_cores(encode, sorted(source.iterdir()), out)
 
 
 def table_gzip(source: Path, out: Path) -> None:
@@ -152,7 +165,7 @@ def groups(source: Path, out: Path) -> None:
                 {"user": user} | {n: v[start:stop].tolist() for n, v in columns.items()}
             )
 
-    _on_all_cores(encode, range(CORES), out)
+    on_all_cores(encode, range(CORES), out)
 
 
 def _over_matrices(open_array: Callable[[], Any], out: Path) -> None:
@@ -163,7 +176,7 @@ def _over_matrices(open_array: Callable[[], Any], out: Path) -> None:
             offsets = np.arange(len(block) + 1) * block[0].size
             yield from _tfx_bsl({"spectrum": pa.LargeListArray.from_arrays(offsets, block.ravel())})
 
-    _on_all_cores(encode, range(CORES), out)
+    on_all_cores(encode, range(CORES), out)
 
 
 def matrices(source: Path, out: Path) -> None:
@@ -176,7 +189,7 @@ def hdf5(source: Path, out: Path) -> None:
     _over_matrices(lambda: h5py.File(source / "spectra.h5")["spectrum"], out)
 
 
-def _over_pictures(prepare: Callable[[bytes], bytes], source: Path, out: Path) -> None:
+def _over_images(prepare: Callable[[bytes], bytes], source: Path, out: Path) -> None:
     def encode(path: Path) -> list[bytes]:
         record = tf.train.Example()
         features = record.features.feature
@@ -185,10 +198,10 @@ def _over_pictures(prepare: Callable[[bytes], bytes], source: Path, out: Path) -
         features["path"].bytes_list.value.append(bytes(path))
         return [record.SerializeToString()]
 
-    _on_all_cores(encode, sorted(source.glob("*/*")), out)
+    on_all_cores(encode, sorted(source.glob("*/*")), out)
 
 
-def opencv(source: Path, out: Path, resize: bool = False) -> None:
+def opencv(source: Path, out: Path) -> None:
     import cv2
 
     cv2.setNumThreads(1)
@@ -196,33 +209,26 @@ def opencv(source: Path, out: Path, resize: bool = False) -> None:
     def prepare(data: bytes) -> bytes:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
         if pixels is None:
-            raise ValueError("a bad picture")
-        if not resize:
-            return data
-        small = cv2.resize(pixels, (224, 224), interpolation=cv2.INTER_AREA)
-        return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+            raise ValueError("a bad image")
+        return data
 
-    _over_pictures(prepare, source, out)
-
-
-def opencv_resize(source: Path, out: Path) -> None:
-    opencv(source, out, resize=True)
+    _over_images(prepare, source, out)
 
 
 def pillow(source: Path, out: Path, resize: bool = False) -> None:
     from PIL import Image
 
     def prepare(data: bytes) -> bytes:
-        picture = Image.open(io.BytesIO(data))
-        picture.draft(*(("RGB", (224, 224)) if resize else ("L", (1, 1))))
-        picture.load()
+        image = Image.open(io.BytesIO(data))
+        image.draft(*(("RGB", (224, 224)) if resize else ("L", (1, 1))))
+        image.load()
         if not resize:
             return data
         encoded = io.BytesIO()
-        picture.resize((224, 224), Image.Resampling.BILINEAR).save(encoded, "JPEG", quality=95)
+        image.resize((224, 224), Image.Resampling.BILINEAR).save(encoded, "JPEG", quality=95)
         return encoded.getvalue()
 
-    _over_pictures(prepare, source, out)
+    _over_images(prepare, source, out)
 
 
 def pillow_resize(source: Path, out: Path) -> None:
@@ -304,13 +310,4 @@ def export(dataset: Path, out: Path) -> None:
             writer.close()
         return []
 
-    _on_all_cores(decode, sorted(dataset.glob("span-*/*.tfrecord")), out)
-
-
-if __name__ == "__main__":
-    name, source, out = sys.argv[1:]
-    Path(out).mkdir()
-    gc.disable()
-    globals()[name](Path(source), Path(out))
-    # As Shardwright's command does, since tearing TensorFlow down takes most of a second.
-    os._exit(0)
+    on_all_cores(decode, sorted(dataset.glob("span-*/*.tfrecord")), out)

@@ -1,9 +1,8 @@
-"""Runs through Python, and the floors. Run as `python -m benchmarks.scripts NAME SOURCE OUT`."""
+"""Runs through Python. Run as `python -m benchmarks.scripts NAME SOURCE OUT`."""
 
 import os
+import pkgutil
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -68,47 +67,8 @@ def parse_single_example(dataset: Path, out: Path) -> None:
     _drain(parsed.batch(1024).prefetch(tf.data.AUTOTUNE))
 
 
-def read_floor(source: Path, out: Path) -> None:
-    """Only decodes the Parquet, or reads the bytes of any other file."""
-    import pyarrow.parquet as pq
-
-    def read(path: Path) -> None:
-        if path.suffix == ".parquet":
-            _drain(pq.ParquetFile(path).iter_batches(4096, use_threads=False))
-        else:
-            _drain(_blocks(path))
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        _drain(pool.map(read, (path for path in source.rglob("*") if path.is_file())))
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            yield block
-
-
-def write_floor(dataset: Path, out: Path) -> None:
-    """Only writes and flushes files of the shards' sizes."""
-    from shardwright import storage
-
-    block = os.urandom(1 << 20)
-
-    def write(shard: str) -> None:
-        with storage.create(str(out / Path(shard).name)) as sink:
-            for _ in range(os.path.getsize(shard) >> 20):
-                sink.write(block)
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        _drain(pool.map(write, dataset.glob("span-*/*.tfrecord")))
-
-
-def parse_floor(dataset: Path, out: Path) -> None:
-    """Only has TensorFlow read and parse the shards, its import included."""
-    _drain(sw.load(dataset, batch_size=256, decode=False))
-
-
 if __name__ == "__main__":
     name, source, out = sys.argv[1:]
-    globals()[name](Path(source), Path(out))
+    function = pkgutil.resolve_name(name) if ":" in name else globals()[name]
+    function(Path(source), Path(out))
     os._exit(0)
