@@ -14,7 +14,7 @@ from shardwright.conversion.increments.row_samples import RowSampler
 from shardwright.conversion.increments.source_lists import digest, is_sampled_whole
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.mapping.spool import MappedTask
-from shardwright.conversion.plan import SPLIT, STRATUM, Plan
+from shardwright.conversion.plan import SPLIT, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.routing import Router
 from shardwright.conversion.task_output import Attachments, Destination, TaskOutput, format_inputs
@@ -98,7 +98,7 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
             output.attach_lines("rejected", rejections.as_lines(batch, problems))
             repairs.update(report_files(job, batch, good, output))
             if len(strata):
-                strata += np.bincount(reorder.strata_of(rows[STRATUM]), minlength=len(strata))
+                strata += reorder.count_strata(plan, rows, output)
             read, rejected = read + len(good), rejected + len(good) - len(rows)
             job.watcher.advance(len(good))
             if rejected > job.options.budget(plan.rows) + _PATIENCE and read < total:

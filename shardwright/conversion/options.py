@@ -227,6 +227,9 @@ class Options(BaseModel):
         "train=0.8,test=0.2",
         True,
     )
+    folds: int | None = option(
+        None, "divide the training data into fold0, fold1, ...", "N", True, ge=2, le=MAX_SPLITS
+    )
     split_by: Names = option(
         (), "keep each value in one split; without --split, it names the split", "COL", True
     )
@@ -265,12 +268,19 @@ class Options(BaseModel):
             ("overwrite", "incremental", "replace the data set or add to it"),
             ("index", "compression", "a compressed file has no offsets to jump to"),
             ("stratify", "incremental", "exact shares would move records between splits"),
-            ("stratify", "split_by", "exact shares would put one key in two splits"),
+            ("folds", "split", "folds are splits of equal shares"),
             ("stratify", "group_by", "a group has no single label"),
             ("limit", "incremental", "the rest of a file would count as converted"),
         ):
             if getattr(self, first) and getattr(self, second):
                 raise ValueError(f"{flag(first)} cannot go with {flag(second)}: {why}")
+        if self.folds:
+            vars(self)["split"] = {f"fold{fold}": 1 / self.folds for fold in range(self.folds)}
+        elif self.stratify and self.split_by:
+            raise ValueError(
+                "--stratify cannot go with --split-by: exact shares would put one key in two "
+                "splits. With --folds they do go together, and balance the folds as keys allow"
+            )
         if self.on_missing and not self.incremental:
             raise ValueError("--on-missing needs --incremental")
         has_code = self.map is not None or self.map_batches is not None
@@ -284,7 +294,9 @@ class Options(BaseModel):
         if self.resize_mode and not self.resize:
             raise ValueError("--resize-mode needs --resize")
         if self.stratify and not self.shares:
-            raise ValueError("--stratify needs shares, such as --split train=0.8,test=0.2")
+            raise ValueError(
+                "--stratify needs shares, such as --split train=0.8,test=0.2 or --folds 5"
+            )
         if not self.shares and (self.split or self.split_by) and len(self.split_by) != 1:
             raise ValueError("unless --split gives shares, --split-by names exactly one column")
         return self

@@ -19,6 +19,7 @@ from shardwright.sources.survey import Survey
 # Columns that travel with the rows but are not stored. No feature's name holds a NUL.
 SPLIT = "\0split"
 STRATUM = "\0stratum"
+LOT = "\0lot"
 SPLIT_KEY = "\0by:"
 ORDER = "\0order:"
 
@@ -138,6 +139,11 @@ class Plan:
         """Whether a row's split follows from its file's name and its number in the file."""
         return self.split_rule == "ratio" and not self.helpers_for(SPLIT_KEY)
 
+    @property
+    def deals_keys(self) -> bool:
+        """Whether labels are balanced by dealing whole keys."""
+        return self.split_rule == "strata" and bool(self.helpers_for(SPLIT_KEY))
+
     def helpers_for(self, prefix: str) -> list[str]:
         return [name for name in self.helpers if name.startswith(prefix)]
 
@@ -155,6 +161,7 @@ class Plan:
         kept = self.helpers_for(ORDER) + self.helpers_for(STRATUM)
         features = self.schema.features | {name: self.helpers[name] for name in kept}
         fields = [(name, feature.arrow_type()) for name, feature in features.items()]
+        fields += [(LOT, pa.uint16())] * self.deals_keys
         return pa.schema([*fields, (SPLIT, pa.int8()), *([(KEY, pa.uint64())] * self.reorders)])
 
     @functools.cached_property

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.conversion import group_rows, receipts, witness_files
+from shardwright.conversion import group_rows, keyed_folds, receipts, witness_files
 from shardwright.conversion.job import Job, unstash
-from shardwright.conversion.plan import SPLIT, STRATUM, Plan
+from shardwright.conversion.plan import LOT, SPLIT, STRATUM, Plan
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.task_output import Destination, TaskOutput, format_inputs
 from shardwright.conversion.totals import Totals
@@ -77,8 +77,18 @@ def no_strata(plan: Plan) -> Array:
     return np.zeros(0 if label is None else len(getattr(label, "names", ())) + 1, np.int64)
 
 
-def strata_of(labels: pa.Array) -> Array:
-    return (arrays.numbers_of(labels) + 1) * arrays.validity(labels)
+def _waiting(rows: pa.RecordBatch) -> tuple[arrays.Mask, Array]:
+    """The rows that are not in a split of the source's own, and their strata."""
+    waits, labels = arrays.numbers_of(rows[SPLIT]) == 0, rows[STRATUM]
+    return waits, ((arrays.numbers_of(labels) + 1) * arrays.validity(labels))[waits]
+
+
+def count_strata(plan: Plan, rows: pa.RecordBatch, output: TaskOutput) -> Array:
+    waits, strata = _waiting(rows)
+    if plan.deals_keys and len(strata):
+        lots = arrays.numbers_of(rows[LOT])[waits]
+        output.attach(keyed_folds.TALLY, keyed_folds.tally(lots, strata))
+    return np.bincount(strata, minlength=len(no_strata(plan)))
 
 
 def deal_quotas(
@@ -109,12 +119,18 @@ def stratify(job: Job, totals: Totals, dealt: tuple[list[SpillBlock], list[list[
         remaining = np.array(quotas)
         rng = np.random.default_rng(keys.hash_text(str(quotas), job.options.seed, "strata"))
         for batch, witnesses in rows:
-            splits = splitting.by_quota(strata_of(batch[STRATUM]), remaining, rng).astype(np.int8)
+            (waits, strata), splits = _waiting(batch), arrays.numbers_of(batch[SPLIT]).copy()
+            splits[waits] = (
+                np.frombuffer(totals.folds, np.int8)[arrays.numbers_of(batch[LOT])[waits]]
+                if totals.folds
+                else splitting.by_quota(strata, remaining, rng)
+            )
             index = batch.schema.get_field_index(SPLIT)
             output.add_many(batch.set_column(index, SPLIT, arrays.from_numbers(splits)), witnesses)
             job.watcher.advance(len(batch))
 
-    return _over_blocks(job, totals, blocks, first_fan_out(job, plan), ["stratify", quotas], work)
+    kind = ["stratify", quotas, totals.folds.hex()]
+    return _over_blocks(job, totals, blocks, first_fan_out(job, plan), kind, work)
 
 
 def key_by_bucket(job: Job, totals: Totals, position: int) -> list[tuple[int, int, Bucket]]:

@@ -13,6 +13,7 @@ from shardwright.errors import SchemaError, UsageError, count, some, suggest
 from shardwright.schemas import drift, dtypes, text_order
 from shardwright.schemas.features import NULL, Feature, Label, Spec, Struct, Tensor
 from shardwright.schemas.schema import Schema, Structure, names_in
+from shardwright.schemas.targets import target_of
 from shardwright.sources.batches import column_of
 from shardwright.sources.discovery import TextForms
 from shardwright.sources.survey import Survey
@@ -156,14 +157,13 @@ def _helpers(job: Job, survey: Survey, features: dict[str, Feature]) -> dict[str
     helpers: dict[str, Feature] = {ORDER + n: helper(n, "order_by") for n in options.order_by}
     if options.stratify:
         labels = [name for name, one in features.items() if one.class_names is not None]
-        labels = labels or [name for name in features if name.lower() == "label"]
-        if len(labels) != 1:
+        if not (label := labels[0] if len(labels) == 1 else target_of(features)):
             raise UsageError(
                 f"--stratify needs exactly one label, and there are {some(labels) or 'none'}.\n"
                 "Name a column `label`, or declare one as `{type: label}` with --schema."
             )
-        helpers[STRATUM] = by_name(labels[0], "stratify")
-    elif options.split:
+        helpers[STRATUM] = by_name(label, "stratify")
+    if options.split:
         keys = options.split_by or job.group_by
         helpers |= {SPLIT_KEY + name: helper(name, "split_by") for name in keys}
     elif options.split_by:
@@ -217,7 +217,7 @@ def with_schema(job: Job, draft: Plan, discovered: dict[str, Feature]) -> Plan:
         old = draft.base.manifest.dataset_schema.features if draft.base.manifest else {}
         features, notes = label_ids.with_old_ids(schema.features, old, job.declared.features)
         schema = dataclasses.replace(schema, features=features)
-    splits, rule = _splits(job, helpers, draft.survey)
+    splits, rule = _splits(job, helpers, draft)
     return dataclasses.replace(
         draft,
         schema=schema,
@@ -295,18 +295,19 @@ def _as_declared(feature: Feature, spec: dict[str, object]) -> Feature:
     return feature
 
 
-def _splits(job: Job, helpers: dict[str, Feature], survey: Survey) -> tuple[list[str], SplitRule]:
-    options = job.options
+def _splits(job: Job, helpers: dict[str, Feature], draft: Plan) -> tuple[list[str], SplitRule]:
+    options, survey = job.options, draft.survey
     rule: SplitRule = "one"
     splits = ["train"]
     if options.split:
-        if len(survey.splits) > 1:
+        kept = _beside_folds(job, draft) if options.folds else []
+        if len(survey.splits) > 1 and not kept:
+            option = "--folds" if options.folds else "--split"
             raise UsageError(
-                f"the source already has the splits {some(survey.splits)}, which --split "
-                "would mix.\n"
-                "Leave --split out, or give only the folder of the split to divide."
+                f"the source already has the splits {some(survey.splits)}, which {option} "
+                f"would mix.\nLeave {option} out, or give only the folder of the split to divide."
             )
-        splits = list(options.split)
+        splits = [*options.split, *kept]
         rule = "strata" if options.stratify else "ratio" if options.shares else "range"
     elif named := helpers.get(SPLIT):
         splits, rule = (
@@ -323,6 +324,22 @@ def _splits(job: Job, helpers: dict[str, Feature], survey: Survey) -> tuple[list
     elif survey.splits:
         splits, rule = list(survey.splits), "source"
     return splits, rule
+
+
+def _beside_folds(job: Job, draft: Plan) -> list[str]:
+    """The source's splits that stay as they are while its training set is divided."""
+    found, folds = draft.survey.splits, job.options.split or {}
+    kept = [name for name in found if name not in ("train", "training")]
+    kept = kept if len(kept) == len(found) - 1 and folds.keys().isdisjoint(kept) else []
+    published = draft.base.manifest.splits if draft.base.manifest else []
+    if job.options.incremental and (others := [n for n in (*kept, *published) if n not in folds]):
+        raise UsageError(
+            f"--incremental cannot add to folds that lie beside the split {others[0]!r}.\n"
+            "Convert the training files alone, and the others into a folder of their own."
+        )
+    if len(folds) + len(kept) > MAX_SPLITS:
+        raise UsageError(f"there would be more than {MAX_SPLITS} splits. Ask for fewer --folds.")
+    return kept
 
 
 def split_name(value: str) -> str | None:

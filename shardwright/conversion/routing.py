@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from shardwright.conversion.keyed_folds import lots_of
 from shardwright.conversion.options import Options
-from shardwright.conversion.plan import SPLIT, SPLIT_KEY, Plan
+from shardwright.conversion.plan import LOT, SPLIT, SPLIT_KEY, Plan
 from shardwright.conversion.resolve_schema import split_name
 from shardwright.errors import UsageError
 from shardwright.records import keys, splitting
@@ -33,7 +34,12 @@ class Router:
     def route(self, checked: pa.RecordBatch, batch: Batch) -> tuple[pa.RecordBatch, list[Problem]]:
         """The rows in the plan's `row_schema`, and those that belong to no split."""
         splits = self._splits(checked, batch)
+        if self._options.folds and len(self._codes) > self._options.folds:
+            kept = np.array([self._codes.get(name, NO_SPLIT) for name in batch.splits or ()])
+            splits = np.where(kept == NO_SPLIT, splits, kept)
         columns = dict(zip(checked.schema.names, checked.columns, strict=True))
+        if self._plan.deals_keys:
+            columns[LOT] = arrays.from_numbers(lots_of(self._keys(checked)))
         columns[SPLIT] = arrays.from_numbers(splits.astype(np.int8))
         if self._plan.reorders:
             seed, group_by = self._options.seed, self._plan.schema.group_by
@@ -48,7 +54,7 @@ class Router:
         return rows, [self._problem(checked, row) for row in lost]
 
     def _splits(self, checked: pa.RecordBatch, batch: Batch) -> Array:
-        rule, seed = self._plan.split_rule, self._options.seed
+        rule = self._plan.split_rule
         if rule == "source":
             return np.array([self._codes[name] for name in batch.splits or ()])
         if rule == "column":
@@ -60,14 +66,16 @@ class Router:
         if rule == "range":
             return splitting.by_range(checked[self._by[0]], self._ranges)
         if rule == "ratio" and self._by:
-            columns = [checked[name] for name in self._by]
-            sources = (self._plan.helpers[name].source or "" for name in self._by)
-            types = [self._plan.key_types.get(source) for source in sources]
-            found = keys.value_keys(columns, len(checked), seed, "split", types)
-            return splitting.by_ratio(found, self._options.shares)
+            return splitting.by_ratio(self._keys(checked), self._options.shares)
         if rule == "ratio":
             return splits_by_place(batch, self._options, self._dealt_as)
         return np.zeros(len(checked), np.int8)
+
+    def _keys(self, checked: pa.RecordBatch) -> Array:
+        columns = [checked[name] for name in self._by]
+        sources = (self._plan.helpers[name].source or "" for name in self._by)
+        types = [self._plan.key_types.get(source) for source in sources]
+        return keys.value_keys(columns, len(checked), self._options.seed, "split", types)
 
     def _split_names(self) -> tuple[str, ...]:
         return self._plan.helpers[SPLIT].class_names or ()

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.conversion import rejections, staging
+from shardwright.conversion import keyed_folds, rejections, staging
 from shardwright.conversion.increments import changes, page_sources
 from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.keyed_folds import TALLY
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.receipts import Receipt, concatenate
 from shardwright.conversion.task_output import GATHERED
@@ -60,6 +61,8 @@ class Totals:
     repairs: Counter[str]
     attachments: dict[str, list[str]]
     """The files of each kind that tasks left beside their parts, in order."""
+    folds: bytes = b""
+    """The fold of each lot of keys, while rows wait for it."""
 
     @property
     def written(self) -> int:
@@ -107,7 +110,7 @@ def _page(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Page:
             sum(part.plain_bytes for part in parts),
         )
     attachments = {}
-    for kind in _PUBLISHED_ATTACHMENTS:
+    for kind in (*_PUBLISHED_ATTACHMENTS, TALLY):
         names = (one.attachments[kind] for one in receipts if kind in one.attachments)
         if paths := [storage.join(job.parts, name) for name in names]:
             is_one_of_many = len(plan.task_pages) > 1
@@ -135,6 +138,8 @@ def _joined(job: Job, plan: Plan, kind: str, paths: list[str]) -> str:
     if kind == GATHERED:
         merged = merging.merge(paths, plan.leaves, plan.schema.arrow_schema())
         storage.write_bytes(path, merged.to_bytes(), durable=False)
+    elif kind == TALLY:
+        storage.write_bytes(path, keyed_folds.summed(paths).tobytes(), durable=False)
     else:
         concatenate(paths, path)
     return path
@@ -150,6 +155,9 @@ def total_converted(job: Job, plan: Plan, pages: list[Page]) -> tuple[Totals, li
         # Whatever could be reused from dead runs is in this one's staging now.
         staging.clear_dead_runs(job)
         raise rejections.too_many(job, totals.attachments["rejected"], rejected, read, True)
+    if tallies := totals.attachments.get(TALLY):
+        folds = keyed_folds.deal(keyed_folds.summed(tallies), len(job.options.shares))
+        totals = dataclasses.replace(totals, folds=folds)
     return _handed_on(job, totals)
 
 
@@ -187,7 +195,7 @@ def _handed_on(job: Job, totals: Totals) -> tuple[Totals, list[Any]]:
         job.watcher.begin("Grouping" if job.group_by else "Shuffling", totals.written)
     elif totals.plan.rows:
         records = {split: totals.packed(split).records for split in totals.plan.splits}
-        _refuse_empty_splits(totals.plan, records)
+        _refuse_empty_splits(job, totals.plan, records)
         parts = ((s, part) for s in records for page in totals.pages for part in page.parts(s))
         changes.refuse_clashes(job, totals.plan, totals.attachments.get("keys", []), parts)
         job.watcher.begin("Verifying" if job.options.verify else "Joining", sum(records.values()))
@@ -198,7 +206,7 @@ def _numbers(totals: Totals) -> list[tuple[int, int, int]]:
     return [(position, 0, position) for position in range(len(totals.pages))]
 
 
-def _refuse_empty_splits(plan: Plan, records: dict[str, int]) -> None:
+def _refuse_empty_splits(job: Job, plan: Plan, records: dict[str, int]) -> None:
     manifest = plan.base.manifest if plan.base.kept_spans else None
     kept = manifest.select(plan.base.kept_spans) if manifest else []
     filled = {split for span in kept for split in span.splits}
@@ -210,6 +218,9 @@ def _refuse_empty_splits(plan: Plan, records: dict[str, int]) -> None:
         "strata": "Give it a larger share, or add data.",
         "range": "Move its range in --split to where there are values.",
     }.get(plan.split_rule, "Fix its bad records, or remove them from the source.")
+    if job.options.folds and empty[0] in (job.options.split or ()):
+        even = "" if job.options.stratify else ", or add --stratify, which deals evenly"
+        remedy = f"Ask for fewer --folds{even}."
     if plan.schema.window:
         remedy += f" A group needs {plan.schema.window} steps in a split to give it a window."
     raise SchemaError(

@@ -184,7 +184,7 @@ def _refuse_counts(
             f"your function gave no record for any of {count(counts['read'], 'input')}; nothing "
             "was published.\nCheck that it returns the record: None drops it."
         )
-    if job.options.stratify and counts["added"]:
+    if job.options.stratify and counts["added"] and not job.options.split_by:
         raise UsageError(
             "--stratify deals records one by one, so it would put those that your function made "
             "of one input in different splits.\nLeave it out: --split alone keeps them together."
