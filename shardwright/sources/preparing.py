@@ -1,6 +1,7 @@
 """Batches whose images, or other media, are ready to store, each as large as those make it."""
 
 import bisect
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,7 @@ def read_prepared(
     if not with_media(features):
         yield from read_batches(source, pieces, features)
         return
+    source = dataclasses.replace(source, features=features)
     locator = Locator(source, pieces)
     for batch in read_batches(source, pieces, features):
         for ready, by_column in _prepared(batch, features, locator):

@@ -394,7 +394,9 @@ class Mask(Image):
 
         if self.aligned:
             images = [(feature, one) for feature, one in beside() if isinstance(feature, Image)]
-            masks.lay_on(opened, [one for feature, one in images if not isinstance(feature, Mask)])
+            is_upright = any(feature.boxes == "upright" for feature, _ in images)
+            below = [one for feature, one in images if not isinstance(feature, Mask)]
+            masks.lay_on(opened, below, is_upright)
         return super().prepare(opened, beside)
 
 

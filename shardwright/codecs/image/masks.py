@@ -80,9 +80,12 @@ def is_mask(name: str, look: Look, others: Sequence[Look]) -> bool | None:
     return None if look.is_numbers and not _IMAGE_NAME.search(name.lower()) else False
 
 
-def lay_on(mask: Raster, images: Sequence[Raster]) -> None:
-    """Gives the mask the EXIF turn of its image, which is the one of its size."""
-    turns = {_turn_to_fit(mask, image) for image in images} - {None}
+def lay_on(mask: Raster, images: Sequence[Raster], is_upright: bool = False) -> None:
+    """Gives the mask the EXIF turn of its image, which is the one of its size.
+
+    Where it fits either way, `is_upright` says that it was drawn on the turned image.
+    """
+    turns = {_turn_to_fit(mask, image, is_upright) for image in images} - {None}
     if images and len(turns) != 1:
         (height, width), (image_height, image_width) = mask.upright_size, images[0].upright_size
         raise BadValueError(
@@ -96,10 +99,11 @@ def lay_on(mask: Raster, images: Sequence[Raster]) -> None:
     mask.orientation = next(filter(None, turns), mask.orientation)
 
 
-def _turn_to_fit(mask: Raster, image: Raster) -> int | None:
-    if mask.orientation == 1 and mask.size == image.size:
+def _turn_to_fit(mask: Raster, image: Raster, is_upright: bool) -> int | None:
+    fits_upright = mask.upright_size == image.upright_size
+    if mask.orientation == 1 and mask.size == image.size and not (is_upright and fits_upright):
         return image.orientation
-    return mask.orientation if mask.upright_size == image.upright_size else None
+    return mask.orientation if fits_upright else None
 
 
 def _classes_in(pixels: Array) -> Array | None:
