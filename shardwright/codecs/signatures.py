@@ -1,9 +1,8 @@
 """Telling what a file holds by its name or its first bytes, without a decoder."""
 
-import os
 import re
 
-from shardwright import storage
+from shardwright.storage import read_head as read_head
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".webp"),
@@ -34,15 +33,3 @@ def family_of(value: str | bytes) -> str | None:
     """Which of FAMILIES a path, or a file's contents, suggests."""
     is_image = has_image_suffix(value.strip()) if isinstance(value, str) else format_of(value)
     return "image" if is_image else None
-
-
-def read_head(path: str, size: int) -> bytes:
-    if storage.is_remote(path):
-        with storage.open_input(path) as file:
-            return file.read(size)
-    # A file object would cost more than the reading does.
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, size)
-    finally:
-        os.close(descriptor)

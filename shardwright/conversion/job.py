@@ -121,7 +121,10 @@ class Job:
         kind, settings = source_named(format), options.source_settings
         if unused := [flag(name) for name in settings if name not in kind.takes]:
             raise UsageError(f"{some(unused)} cannot be used with a source in {format} format.")
-        return kind(declared, columns, self.scratch, settings)
+        source = kind(declared, columns, self.scratch, settings)
+        storage.lend_scratch(self)
+        storage.lend_scratch(source)
+        return source
 
     def stash(self, value: Any) -> str:
         """Parks what is too large for an element. Named by content, so repeating it is harmless."""

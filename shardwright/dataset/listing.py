@@ -17,6 +17,7 @@ from shardwright import storage
 from shardwright.dataset.table_folders import Rule, is_span, marks_in, rules_in
 from shardwright.errors import SourceError, count, is_passing
 from shardwright.storage import File, objects
+from shardwright.storage.archives import paths as archived
 from shardwright.storage.paths import on_disk
 
 _NO_DATA = re.compile(
@@ -30,6 +31,7 @@ _NO_DATA = re.compile(
 _TABLE = re.compile(r"(?i)\.(parq|pq|csv|tsv|arrow|feather|ipc|tfr|rec)[^/]*$|/[^./]*$")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _COPY = "a compressed copy of a file that is read"
+_SECOND_NAME = "another name for a file that is read"
 _NAMED = 5
 _ENOUGH_FOLDERS = 256
 _MOST_BRANCHES = 1024
@@ -89,21 +91,29 @@ class LeftOut:
 class Reach:
     """Where the walk of some files, folders and patterns starts.
 
-    A file is listed once for each of the `roles` in which the paths reach it.
+    A file is listed once for each of the `roles` in which the paths reach it. An archive is a
+    file, unless it is among the `opened`, or a path leads into it.
     """
 
     def __init__(
-        self, paths: Sequence[str], roles: Sequence[str | None] = (), output: str | None = None
+        self,
+        paths: Sequence[str],
+        roles: Sequence[str | None] = (),
+        output: str | None = None,
+        opened: frozenset[str] = frozenset(),
     ) -> None:
         self.paths, self.roles = paths, roles or [None] * len(paths)
-        self.output = output and _real(output)
+        self.output = output and storage.real_path(output)
+        self.opened = opened
         with _listing(paths[0]):
-            self.named = {path: file for path in paths if (file := storage.stat(path))}
+            self.opened_inodes = set(map(_inode, opened)) - {0}
+            files = (path for path in paths if path not in opened)
+            self.named = {path: file for path in files if (file := storage.stat(path))}
             self.starts = [self._start(path) for path in paths]
         self.shared = shared_folder([storage.join(root, "") for root, _ in self.starts])
         """The folder that holds them all."""
         tops = (p if p in self.named else r for p, (r, _) in zip(paths, self.starts, strict=True))
-        real = sorted(storage.join(_real(top), "") for top in tops)
+        real = sorted(storage.join(storage.real_path(top), "") for top in tops)
         self.overlaps = any(b.startswith(a) for a, b in itertools.pairwise(real))
         """Whether two paths may reach one file."""
 
@@ -111,6 +121,8 @@ class Reach:
         """The folder that it names or lies in, or where its wildcards begin, and those."""
         if path in self.named:
             return storage.parent(path), ()
+        if path in self.opened and len(self.paths) == 1:
+            return _unwrapped(path), ()
         root, parts = path, list[str]()
         while storage.is_pattern(root):
             root, _, last = root.rpartition("/")
@@ -118,6 +130,19 @@ class Reach:
         if not storage.is_folder(root or "/"):
             raise _nothing_at(path, bool(parts))
         return root or "/", tuple(parts)
+
+    def name_of(self, path: str) -> str:
+        """Below the shared folder, as it would be with the archives unpacked."""
+        name = path[len(self.shared) :]
+        if not self.opened:
+            return name
+        folder, slash, base = name.rpartition("/")
+        is_closed = storage.is_archive(base)
+        return (
+            storage.unpacked_name(folder) + slash + base
+            if is_closed
+            else storage.unpacked_name(name)
+        )
 
     def branches(self) -> list[Branch]:
         """Any cuts give the same listing, so they are chosen from a glance at the top folders."""
@@ -148,12 +173,12 @@ class Reach:
         alike, doubles, start = defaultdict(list), set(), len(self.shared) - 1
         for position, (number, (path, size, *_), inode, _) in enumerate(found):
             if names[inode] > 1 and size:
-                is_link = os.path.realpath(path) != _real(self.shared) + path[start:]
+                is_link = storage.real_path(path) != storage.real_path(self.shared) + path[start:]
                 key = inode, size, self.roles[number], _meaning(path)
                 alike[key].append((is_link, "/latest" in path[start:], position, path))
         for _, *others in map(sorted, alike.values()):
             for *_, position, path in others:
-                left_out.add("another name for a file that is read", [path[start + 1 :]])
+                left_out.add(_SECOND_NAME, [path[start + 1 :]])
                 doubles.add(found[position])
         return doubles
 
@@ -196,6 +221,10 @@ class Walk:
             return ()
         if file:
             return [(number, file, _inode(path), several)]
+        if path in reach.opened and root != path:
+            self._leave_out_replaced((number,), path)
+            for name in filter(_NO_DATA.fullmatch, storage.children(path)):
+                self._leave_out((number,), f"{path}/{name}", _why_not(name, [], False) or "")
         return self._walk(_Place(root, (number,), _ways([parts]), rules, reach.overlaps))
 
     def _leave_out(self, key: Key, path: str, reason: str) -> None:
@@ -203,13 +232,17 @@ class Walk:
         if key >= self._start:
             self.left_out.add(reason, [path.removeprefix(self._reach.shared)])
 
+    def _leave_out_replaced(self, key: Key, folder: str) -> None:
+        for name in archived.replaced_in(folder):
+            self._leave_out(key, f"{folder}/{name}", "an earlier copy of an archive's member")
+
     def _rules_above(self, root: str, holds_named: bool) -> list[Rule]:
         """A partition, or a link to one, is as much part of a table as the table's own folder."""
         if (root, holds_named) not in self._rules:
             named = [*self._named] if holds_named else []
             own = storage.children(root) if len(named) > 1 else marks_in(root) if named else []
             rules = rules_in(root, own, named) if named else []
-            for folder in dict.fromkeys([*_above(root), *_above(_real(root))]):
+            for folder in dict.fromkeys([*_above(root), *_above(storage.real_path(root))]):
                 if (key := (f"{folder}/..", holds_named)) not in self._rules:
                     self._rules[key] = rules_in(folder, marks_in(folder), named)
                 rules += self._rules[key]
@@ -224,7 +257,7 @@ class Walk:
         return next(filter(None, reasons), None)
 
     def _walk(self, place: _Place) -> Iterator[Walked]:
-        folder, real, number = place.folder, _real(place.folder), place.key[0]
+        folder, real, number = place.folder, storage.real_path(place.folder), place.key[0]
         if place.is_linked and any(
             (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above
         ):
@@ -233,6 +266,10 @@ class Walk:
         if self._reach.output == dataset:
             return self._leave_out(place.key, folder, "the output of this run")
         found = _entries(folder)
+        if opened := self._reach.opened:
+            self._leave_out_replaced(place.key, folder)
+            found = [(n, path if (path := f"{folder}/{n}") in opened else e) for n, e in found]
+        is_archived = archived.locate(f"{folder}/") is not None
         names = {name for name, _ in found if name}
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
         takes_all = () in place.wanted
@@ -247,18 +284,20 @@ class Walk:
                 takes_all or () in _after(place.wanted, plain)
             ):
                 reason = reason or _COPY
+            if opened and not is_folder and self._is_opened_already(f"{folder}/{name}"):
+                reason = reason or _SECOND_NAME
             if reason is not None:
                 path = storage.join(folder, name) + "/" * is_folder
                 self._leave_out((*place.key, name), path, reason)
                 continue
             is_local = isinstance(entry, os.DirEntry)
-            is_linked = place.is_linked or (is_local and entry.is_symlink())
+            is_linked = place.is_linked or is_archived or (is_local and entry.is_symlink())
             if is_folder:
                 key, above = (*place.key, name), (*place.above, real)
                 inner = _Place(os.fspath(entry), key, wanted, rules, is_linked, above)
                 yield from self._walk(inner)
             elif not is_local:
-                yield number, entry, 0, False
+                yield number, entry, is_archived and archived.shared_number(entry.path), is_archived
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
                 yield number, File(entry.path, 0, 0), 0, False
@@ -268,6 +307,10 @@ class Walk:
                 yield number, on_disk(entry.path, status), _number(status), is_linked
             else:
                 self._leave_out((*place.key, name), entry.path, "no ordinary file")
+
+    def _is_opened_already(self, path: str) -> bool:
+        is_there = storage.is_archive(path) and storage.stat(path)
+        return bool(is_there) and _inode(path) in self._reach.opened_inodes
 
     def _within(self, key: Key, found: list[tuple[str, Any]]) -> Iterable[tuple[str, Any]]:
         """A folder's entries that lie in the branch, or lead to its start."""
@@ -289,6 +332,13 @@ def files_in(paths: Sequence[str]) -> tuple[list[tuple[int, File]], str, list[st
     doubles = reach.doubles(found, walk.left_out)
     kept = [one[:2] for one in found if one not in doubles]
     return kept, reach.shared, walk.left_out.notes()
+
+
+def _unwrapped(archive: str) -> str:
+    """The folder that was packed, if the archive holds nothing else."""
+    names = [name for name in storage.children(archive) if not _NO_DATA.fullmatch(name)]
+    inner = f"{archive}/{names[0]}" if len(names) == 1 and "=" not in names[0] else archive
+    return inner if storage.is_folder(inner) and not storage.stat(inner) else archive
 
 
 def _folders_in(place: _Place) -> list[_Place]:
@@ -328,8 +378,8 @@ def shared_folder(paths: Sequence[str]) -> str:
 def _meaning(path: str) -> tuple[str, ...]:
     """What a file's place adds to its records: a table's partitions, or else a class."""
     if _TABLE.search(path):
-        return tuple(name for name in os.path.realpath(path).split("/")[:-1] if "=" in name)
-    return (storage.basename(os.path.realpath(storage.parent(path))),)
+        return tuple(name for name in storage.real_path(path).split("/")[:-1] if "=" in name)
+    return (storage.basename(storage.real_path(storage.parent(path))),)
 
 
 def _why_not(name: str, rules: list[Rule], is_asked_for: bool) -> str | None:
@@ -364,7 +414,9 @@ def _after(wanted: list[tuple[str, ...]], name: str) -> list[tuple[str, ...]]:
 
 
 def _entries(folder: str, most_files: float = math.inf) -> list[tuple[str, Any]]:
-    """By name: a local entry, or in a store a File or a folder's path."""
+    """By name: a local entry, or in a store or an archive a File or a folder's path."""
+    if (members := archived.entries(folder)) is not None:
+        return members
     if storage.is_remote(folder):
         return objects.entries(folder, most_files)
     found, files = [], 0
@@ -389,11 +441,7 @@ def _number(status: os.stat_result) -> int:
 
 
 def _inode(path: str) -> int:
-    return 0 if storage.is_remote(path) else _number(os.stat(path))
-
-
-def _real(path: str) -> str:
-    return path.removesuffix("/") if storage.is_remote(path) else os.path.realpath(path)
+    return _number(os.stat(path)) if storage.is_on_disk(path) else archived.shared_number(path)
 
 
 def _above(path: str) -> Iterator[str]:

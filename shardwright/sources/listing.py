@@ -17,6 +17,7 @@ from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.storage import File
+from shardwright.storage.archives.paths import leads_into_archive
 
 _ALIAS = re.compile(r"([^\W\d]\w*)=(.+)", re.DOTALL)
 _ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|gzip|bz2|xz|zst|lz4|snappy|zz|zlib))?$")
@@ -126,9 +127,9 @@ class Listing:
 
     def holds(self, names: Iterable[str]) -> bool:
         """Whether each name is a file's or a folder's."""
-        left = [f"\0{self.reach.shared}{name}/" for name in names]
+        left = [f"\0{name}/" for name in names]
         for chunk in self.chunks:
-            paths = "\0" + "/\0".join(chunk.columns()[3]) + "/"
+            paths = "\0" + "/\0".join(map(self.reach.name_of, chunk.columns()[3])) + "/"
             if not (left := [path for path in left if path not in paths]):
                 return True
         return False
@@ -144,7 +145,7 @@ class Listing:
     def _listed(self, number: int, file: File) -> Listed:
         reach = self.reach
         given = number in self.matched or file.path == reach.paths[number]
-        return Listed(file, file.path[len(reach.shared) :], given, reach.roles[number], number)
+        return Listed(file, reach.name_of(file.path), given, reach.roles[number], number)
 
     def why_empty(self) -> str:
         notes = " ".join(self.left_out.notes()).removesuffix(".")
@@ -218,6 +219,9 @@ def split_alias(source: str) -> tuple[str | None, str]:
 
 
 def _exists(path: str) -> bool:
+    # An archive is opened only once the job has its staging.
+    if leads_into_archive(path):
+        return True
     if storage.is_pattern(path):
         return bool(storage.glob(path)[1])
     return storage.is_folder(path) or storage.stat(path) is not None

@@ -95,6 +95,18 @@ def _detect(listing: Listing) -> str:
     return readable[0]
 
 
+def reads_whole(archives: Sequence[Listed], named: str | None) -> bool:
+    """Whether they are a format's own files, and no folders."""
+    if named:
+        return source_named(named).has_suffix(archives[0].name)
+    added = (kind for kind in added_sources() if kind.has_suffix(archives[0].name))
+    return any(kind.claims(archives) for kind in added)
+
+
+def is_data(ending: str, kind: Kind) -> bool:
+    return not is_document(ending) and _claimant(kind.sample) is not None
+
+
 def _claimant(sample: Sequence[Listed]) -> str | None:
     # A link to nothing is listed with no size, and only its name can tell what it was.
     sample = [one for one in sample if one.file.size or "." in one.name]

@@ -24,7 +24,7 @@ _FORMATS = {
     "PyTorch or safetensors file": (".pt .pth .safetensors", _FROM_PYTHON),
     "DICOM or NIfTI": (".dcm .nii", _FROM_PYTHON),
     "sound or video": (".wav .flac .mp3 .ogg .m4a .mp4 .avi .mov .mkv .webm", _FROM_PYTHON),
-    "archive": (".zip .tar .tgz .7z .rar", "Unpack it, and convert the folder."),
+    "archive": (".zip .tar .tgz .tbz2 .txz .7z .rar", "Unpack it, and convert the folder."),
     COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}

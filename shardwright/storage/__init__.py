@@ -1,20 +1,27 @@
-"""Local paths and object stores, behind one set of functions on plain strings."""
+"""Local paths, object stores and archives, behind one set of functions on plain strings."""
 
-from shardwright.storage.files import (
+from shardwright.storage.archives.members import is_archive, unpacked_name
+from shardwright.storage.archives.paths import (
     children,
     has_changed,
     is_folder,
-    link,
+    is_on_disk,
     local_copy,
-    lock_file,
-    locked,
     open_input,
     read_bytes,
+    read_head,
+    real_path,
+    stat,
+)
+from shardwright.storage.archives.scratch import lend_scratch
+from shardwright.storage.files import (
+    link,
+    lock_file,
+    locked,
     remove,
     remove_if_empty,
     remove_tree,
     rename_folder,
-    stat,
     swap,
     sync,
     write_bytes,
@@ -34,11 +41,14 @@ __all__ = [
     "drop_cache",
     "glob",
     "has_changed",
+    "is_archive",
     "is_folder",
     "is_inside",
+    "is_on_disk",
     "is_pattern",
     "is_remote",
     "join",
+    "lend_scratch",
     "link",
     "local_copy",
     "lock_file",
@@ -47,6 +57,8 @@ __all__ = [
     "parent",
     "reaches",
     "read_bytes",
+    "read_head",
+    "real_path",
     "remove",
     "remove_if_empty",
     "remove_tree",
@@ -55,6 +67,7 @@ __all__ = [
     "stat",
     "swap",
     "sync",
+    "unpacked_name",
     "walk",
     "write_bytes",
 ]

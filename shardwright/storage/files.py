@@ -28,11 +28,6 @@ def stat(path: str) -> File | None:
     return on_disk(path, found) if modes.S_ISREG(found.st_mode) else None
 
 
-def has_changed(file: File) -> bool:
-    """A file that was absent when seen has a size and time of zero."""
-    return not file.is_same(stat(file.path) or File(file.path, 0, 0))
-
-
 def is_folder(path: str) -> bool:
     if is_remote(path):
         return objects.is_folder(path)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from shardwright.storage import objects
-from shardwright.storage.files import children, is_folder, stat
-from shardwright.storage.paths import File, is_remote, join, on_disk
+from shardwright.storage.archives.paths import children, entries, is_folder, is_on_disk, stat
+from shardwright.storage.paths import File, join, on_disk
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -18,7 +18,7 @@ def walk(folder: str, skip: Callable[[str], bool] = lambda name: False) -> Itera
 
     `skip` is asked about each file's and folder's name. Links are followed, but not in circles.
     """
-    return _walk_store(folder, skip) if is_remote(folder) else _walk_disk(folder, skip, ())
+    return _walk_disk(folder, skip, ()) if is_on_disk(f"{folder}/") else _walk_store(folder, skip)
 
 
 def _walk_disk(folder: str, skip: Callable[[str], bool], above: tuple[str, ...]) -> Iterator[File]:
@@ -38,7 +38,8 @@ def _walk_disk(folder: str, skip: Callable[[str], bool], above: tuple[str, ...])
 
 
 def _walk_store(folder: str, skip: Callable[[str], bool]) -> Iterator[File]:
-    for name, found in objects.entries(folder):
+    archived = entries(folder)
+    for name, found in objects.entries(folder) if archived is None else archived:
         if not skip(name):
             yield from [found] if isinstance(found, File) else _walk_store(found, skip)
 

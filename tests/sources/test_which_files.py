@@ -265,7 +265,7 @@ def test_documents_and_an_unpacked_archive_are_counted_but_are_no_data(tmp_path)
 
 
 @pytest.mark.parametrize(
-    "name", ["a.xlsx", "a.jsonl", "a.jsonl.gz", "a.zip", "a.pkl", "a.orc", "a.avro", "a.json"]
+    "name", ["a.xlsx", "a.jsonl", "a.jsonl.gz", "a.7z", "a.pkl", "a.orc", "a.avro", "a.json"]
 )
 def test_a_format_that_is_not_supported_is_called_so(tmp_path, name):
     path = write(tmp_path / name, '{"id": 1}\n')

@@ -140,7 +140,7 @@ def is_second_name(match: Match) -> bool:
     old, new = match.gone[0].path, match.new[0].path
     if not match.sure or len(match.gone) > 1 or not storage.stat(old):
         return False
-    is_local = not storage.is_remote(old) and not storage.is_remote(new)
+    is_local = storage.is_on_disk(old) and storage.is_on_disk(new)
     return old.rpartition(".")[0] == new or (is_local and os.path.samefile(old, new))
 
 

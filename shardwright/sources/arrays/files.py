@@ -98,7 +98,9 @@ def _open(listed: File, files: contextlib.ExitStack) -> tuple[str, dict[str, Sto
             return kind, npz.open_npz(file, is_local)
         from shardwright.sources.arrays.hdf5 import open_hdf5
 
-        return kind, files.enter_context(open_hdf5(file, listed.path if is_local else None))
+        return kind, files.enter_context(
+            open_hdf5(file, listed.path if storage.is_on_disk(listed.path) else None)
+        )
 
 
 def _reading(file: File, kind: str) -> contextlib.AbstractContextManager[None]:
