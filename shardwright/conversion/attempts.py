@@ -48,6 +48,10 @@ class Work:
         """Then its value is the job's `Result` or `Failure`, or None if it was cancelled."""
         return not self.context
 
+    @property
+    def decided(self) -> Any:
+        return _context_at(self.context)
+
 
 _context_at = functools.lru_cache(maxsize=2)(unstash)
 
@@ -80,7 +84,7 @@ def apply(
 
     def run() -> Iterator[Work]:
         values = [one.value for one in ordered]
-        return _placed(first.context, step(job, _context_at(first.context), first.page, values))
+        return _placed(first.context, step(job, first.decided, first.page, values))
 
     return attempt(job, run)
 
@@ -97,7 +101,7 @@ def decide(
 
     def run() -> Iterator[Work]:
         values = [one.value for one in ordered if one.page != NO_PAGE]
-        decided = step(job, _context_at(first.context), values)
+        decided = step(job, first.decided, values)
         if isinstance(decided, Result):
             return iter([Work(value=decided)])
         return _placed(job.stash(decided[0]), decided[1])

@@ -1,18 +1,24 @@
 """Joining parts into shards, and proving each with TensorFlow."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.conversion import staging, witness_files
 from shardwright.conversion.job import Job
+from shardwright.conversion.plan import Plan
 from shardwright.conversion.task_output import part_format
 from shardwright.conversion.totals import Totals
 from shardwright.dataset import proving
 from shardwright.dataset.manifest import Shard, shard_name, shards_a_page
 from shardwright.dataset.witnesses import Witness
 from shardwright.records import shards
+from shardwright.records.parts import Part
 from shardwright.records.shards import Cut, Joiner
 
 
@@ -52,14 +58,76 @@ def pack_shards(job: Job, totals: Totals, position: int) -> Iterator[tuple[int, 
 
 
 def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
-    plan, options, (name, split, cuts) = totals.plan, job.options, packing
-    path = storage.join(staging.building_folder(job, plan.base.manifest), name)
+    plan, name = totals.plan, packing.name
+    folder = staging.building_folder(job, plan.base.manifest)
     job.watcher.advance(0)
+    if not (early := _early.get(job.id, {}).pop(_identity(packing.cuts), None)):
+        return _join_and_prove(job, plan, packing, folder, job.watcher.advance)
+    shard, problem = early.result()
+    # Renamed, so that the bytes which TensorFlow has read are the ones published.
+    source, target = storage.join(job.scratch, shard.name), storage.join(folder, name)
+    os.makedirs(folder, exist_ok=True)
+    os.rename(source, target)
+    if job.options.index:
+        os.rename(shards.index_of(source), shards.index_of(target))
+    job.watcher.advance(shard.records)
+    return Proved(dataclasses.replace(shard, name=name), problem)
+
+
+class EarlyShards:
+    """Joins and proves the shards that are complete, while later parts are still being written.
+
+    `pack_shards` has the last word: a shard that it does not ask for is left in scratch.
+    """
+
+    def __init__(self, job: Job, pool: Executor) -> None:
+        self._job, self._pool = job, pool
+        self._page: int | None = None
+        self._open = defaultdict[str, list[Part]](list)
+        self._shards = _early.setdefault(job.id, {})
+
+    def offer(self, plan: Plan, page: int, parts: list[Part]) -> None:
+        """Takes each task's parts, in order."""
+        job = self._job
+        if page != self._page:
+            self._page, self._open = page, defaultdict(list)
+        for part in parts:
+            held = [*self._open[part.split], part]
+            *complete, last = shards.by_size(held, job.options.shard_bytes)
+            self._open[part.split] = [cut.part for cut in last]
+            for cuts in complete:
+                packing = Packing(f"{cuts[0].part.file}.tfrecord", part.split, cuts)
+                self._shards[_identity(cuts)] = self._pool.submit(
+                    _join_and_prove,
+                    job,
+                    plan,
+                    packing,
+                    job.scratch,
+                    lambda _: job.watcher.advance(0),
+                )
+
+    def close(self) -> None:
+        del _early[self._job.id]
+
+
+_early: dict[str, dict[tuple[Any, ...], Future[Proved]]] = {}
+
+
+def _identity(cuts: list[Cut]) -> tuple[Any, ...]:
+    return tuple((part.file, start, stop) for part, start, stop in cuts)
+
+
+def _join_and_prove(
+    job: Job, plan: Plan, packing: Packing, folder: str, advance: Callable[[int], None]
+) -> Proved:
+    options, (name, split, cuts) = job.options, packing
+    path = storage.join(folder, name)
+    advance(0)
     joiner = Joiner(job.parts, part_format(job), len(plan.leaves), options.compression)
     nbytes, digests = joiner.join(cuts, path)
     shard = Shard(name, split, sum(cut.stop - cut.start for cut in cuts), nbytes, digests)
     if not options.verify:
-        job.watcher.advance(shard.records)
+        advance(shard.records)
         return Proved(shard, None)
     parts = [cut.part for cut in cuts]
     size = max(1, sum(p.plain_bytes for p in parts) // max(1, sum(p.records for p in parts)))
@@ -71,4 +139,4 @@ def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
     claim = proving.Claim(
         path, shard, plan.schema_spec, options.compression, size, witnesses=witnesses
     )
-    return Proved(shard, proving.check(claim, job.watcher.advance))
+    return Proved(shard, proving.check(claim, advance))

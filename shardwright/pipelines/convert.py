@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion import processes, progress, staging, status
+from shardwright.conversion import local_pool, processes, progress, staging, status
 from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
@@ -108,4 +108,9 @@ def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Wat
         parking = runner.parking(job.scratch)
         job = job.with_sources_parked(parking).with_code_parked(parking)
         with runner.started(job.options.verify):
-            return runner.run(build, watcher)
+            if not isinstance(runner, runners.Direct):
+                return runner.run(build, watcher)
+            with local_pool.serving(job, runner.threads):
+                # The steps have the threads, so Beam needs only one.
+                dataclasses.replace(runner, workers=1).run(build, watcher)
+            return None

@@ -39,7 +39,7 @@ class ListFiles(Step):
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
         job = self.job
         if job.on_one_machine:
-            return pipeline | "List" >> Once(functools.partial(attempts.begin, job), self.lanes)
+            return pipeline | "List" >> Once(lambda: [attempts.begin(job)])
         divide = functools.partial(attempts.begin, job, list_files.divide_walk)
         return (
             pipeline
@@ -126,7 +126,7 @@ class Reorder(Step):
             left = reorder.REFINING_PASSES - done
             measure = functools.partial(reorder.plan_division, passes_left=left)
             buckets |= f"Measure buckets {done + 1}" >> ForEachPage(job, measure)
-            buckets |= f"Divide buckets {done + 1}" >> Expand(job, reorder.divide, is_light=False)
+            buckets |= f"Divide buckets {done + 1}" >> Expand(job, reorder.divide)
         return (
             buckets
             | "Sort and encode" >> ForEachPage(job, reorder.order)

@@ -1,7 +1,7 @@
 """How a step's plain function is spread over workers, and how its results are merged in a tree.
 
 The graph is a single chain, without side inputs, tags or Reshuffle, since the Dask runner gets
-those wrong.
+those wrong. On one machine all of a step's work is one element, which it shares among threads.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from shardwright.conversion import attempts, staging
+from shardwright.conversion import attempts, local_pool, staging
 from shardwright.conversion.attempts import Placed, Work
 from shardwright.conversion.job import Job
 from shardwright.conversion.result import Result
@@ -35,20 +35,22 @@ class Step(beam.PTransform):
     def __post_init__(self) -> None:
         super().__init__()
 
+    def _per_group(
+        self, works: beam.PCollection, label: str, key: Callable[[Work], Any], step: "_Apply"
+    ) -> beam.PCollection:
+        if self.job.on_one_machine:
+            return works | "Apply" >> beam.ParDo(_InThreads(key, step))
+        return _grouped(works, label, key) | "Apply" >> beam.ParDo(step)
+
 
 @dataclasses.dataclass(eq=False)
 class Expand(Step):
     """Turns each value into any number of others, which `function` gives their places."""
 
     function: Callable[[Job, Any, Any], Placed]
-    is_light: bool = True
-    """Then one machine does not spread it."""
 
     def expand(self, works: beam.PCollection) -> beam.PCollection:
-        step = _Expand(self.job, self.function)
-        if self.is_light and self.job.on_one_machine:
-            return works | "Alone" >> beam.Map(_alone) | "Apply" >> beam.ParDo(step)
-        return _grouped(works, "Spread", _own_place) | "Apply" >> beam.ParDo(step)
+        return self._per_group(works, "Spread", _own_place, _Expand(self.job, self.function))
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,8 +60,7 @@ class ForEach(Step):
     function: Callable[[Job, Any, Any], Any]
 
     def expand(self, works: beam.PCollection) -> beam.PCollection:
-        step = _Each(self.job, self.function)
-        return _grouped(works, "Spread", _own_place) | "Apply" >> beam.ParDo(step)
+        return self._per_group(works, "Spread", _own_place, _Each(self.job, self.function))
 
 
 @dataclasses.dataclass(eq=False)
@@ -88,8 +89,7 @@ class ForEachPage(Step):
     function: Callable[[Job, Any, int, list[Any]], Placed]
 
     def expand(self, works: beam.PCollection) -> beam.PCollection:
-        step = _Apply(self.job, self.function)
-        return _grouped(works, "By page", _page) | "Apply" >> beam.ParDo(step)
+        return self._per_group(works, "By page", _page, _Apply(self.job, self.function))
 
 
 @dataclasses.dataclass(eq=False)
@@ -102,11 +102,9 @@ class Merge(Step):
     def expand(self, works: beam.PCollection) -> beam.PCollection:
         fold, decide = _Fold(self.job, self.fold), _Decide(self.job, self.decide)
         if self.job.on_one_machine:
-            pages = _grouped(works, "Gather", _one_key) | "Fold" >> beam.Map(fold.all_pages)
-        else:
-            folded = _grouped(works, "By page", _page) | "Fold" >> beam.ParDo(fold)
-            pages = _grouped(folded, "Gather", _one_key)
-        return pages | "Decide" >> beam.ParDo(decide)
+            return works | "Decide" >> beam.ParDo(_InThreads(_page, fold, decide))
+        folded = _grouped(works, "By page", _page) | "Fold" >> beam.ParDo(fold)
+        return _grouped(folded, "Gather", _one_key) | "Decide" >> beam.ParDo(decide)
 
 
 @dataclasses.dataclass(eq=False)
@@ -128,9 +126,12 @@ class Conclude(Step):
     """Gives the job's `Result`, once the runner has settled on one attempt's, or raises."""
 
     def expand(self, works: beam.PCollection) -> beam.PCollection:
-        if not self.job.on_one_machine:
-            heaps = works | "Find leftovers" >> beam.FlatMap(_with_heaps, self.job)
-            works = _grouped(heaps, "Spread", _own_place) | "Sweep" >> beam.FlatMap(_sweep)
+        if self.job.on_one_machine:
+            return works | "End" >> beam.Map(
+                lambda all_of, job: attempts.conclude(job, all_of), self.job
+            )
+        heaps = works | "Find leftovers" >> beam.FlatMap(_with_heaps, self.job)
+        works = _grouped(heaps, "Spread", _own_place) | "Sweep" >> beam.FlatMap(_sweep)
         return _grouped(works, "Settle", _one_key) | "End" >> beam.Map(_conclude, self.job)
 
 
@@ -188,14 +189,25 @@ class _Fold(_Apply):
 
         return attempts.apply(self.job, step, group[1])
 
-    def all_pages(self, group: _Group) -> _Group:
-        pages = itertools.groupby(sorted(group[1], key=_page), _page)
-        return 0, [work for page in pages for work in self.process(page)]
-
 
 class _Decide(_Apply):
     def process(self, group: _Group) -> Iterator[Work]:
         return attempts.decide(self.job, self.function, group[1])
+
+
+@dataclasses.dataclass(eq=False)
+class _InThreads(beam.DoFn):
+    """The embedded runner would deal the work once, and idle a core whose share is done."""
+
+    key: Callable[[Work], Any]
+    step: _Apply
+    then: _Apply | None = None
+
+    def process(self, works: list[Work]) -> list[list[Work]]:
+        groups = itertools.groupby(sorted(works, key=self.key), self.key)
+        held = [(key, list(group)) for key, group in groups]
+        done = local_pool.share(self.step.job, self.step.process, held)
+        return [list(self.then.process((0, done))) if self.then else done]
 
 
 def _grouped(works: beam.PCollection, label: str, key: Callable[[Work], Any]) -> beam.PCollection:
@@ -224,10 +236,6 @@ def _one_key(work: Work) -> int:
     return 0
 
 
-def _alone(work: Work) -> _Group:
-    return 0, [work]
-
-
 def _in_first_lane(lane: int, function: Callable[[], Iterable[Any]]) -> Iterable[Any]:
     return function() if lane == 0 else ()
 
@@ -251,7 +259,7 @@ def _sweep(group: _Group) -> Iterator[Work]:
 
 def _conclude(group: _Group, job: Job) -> Any:
     works = list(group[1])
-    if not job.on_one_machine and any(isinstance(work.value, Result) for work in works):
+    if any(isinstance(work.value, Result) for work in works):
         with contextlib.suppress(OSError, ShardwrightError):
             staging.clear_dead_runs(job)
     return attempts.conclude(job, works)

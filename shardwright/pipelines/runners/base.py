@@ -94,6 +94,11 @@ class Runner(ABC):
             with _without_basic_config():
                 yield
         except Exception as error:
+            cause: BaseException | None = error
+            # Beam wraps a Ctrl-C that arrives within a step.
+            while cause := cause and cause.__context__:
+                if isinstance(cause, KeyboardInterrupt):
+                    raise cause from None
             if failure := Failure.reported_in(error):
                 raise failure.as_error() from None
             if isinstance(error, ShardwrightError):
