@@ -22,7 +22,9 @@ def source(tmp_path):
     rng = np.random.default_rng(0)
     for file in range(FILES):
         ids = np.arange(ROWS) + file * ROWS
-        write_parquet(tmp_path / f"in/{file}.parquet", {"id": ids, "x": [rng.bytes(80_000) for _ in ids]})
+        write_parquet(
+            tmp_path / f"in/{file}.parquet", {"id": ids, "x": [rng.bytes(80_000) for _ in ids]}
+        )
     return tmp_path / "in"
 
 
@@ -70,7 +72,9 @@ def test_each_published_file_is_the_one_that_was_proved_early(source, out, monke
 
     shards = sorted(out.glob("span-*/*.tfrecord"))
     assert sorted(inodes) == sorted(shard.stat().st_ino for shard in shards)
-    assert [len(one.with_suffix(".index").read_text().splitlines()) for one in shards] == [ROWS] * FILES
+    assert [len(one.with_suffix(".index").read_text().splitlines()) for one in shards] == [
+        ROWS
+    ] * FILES
     assert not (out / "_staging").exists()
 
 
