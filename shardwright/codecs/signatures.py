@@ -15,8 +15,15 @@ _SIGNATURES = re.compile(
     rb"|(?P<heic>....ftyp(?:hei[cx]|mif1))",
     re.DOTALL,
 )
+SOUND_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3")
+MEDIA_SUFFIXES = SUFFIXES + SOUND_SUFFIXES
+_SOUND_SIGNATURES = re.compile(
+    rb"(?P<wav>(?:RIF[FX]|RF64)....WAVE)|(?P<flac>fLaC[\0\x80])|(?P<ogg>OggS\0)"
+    rb"|(?P<mp3>ID3[\2-\4]|\xff[\xe2\xe3\xf2-\xf5\xfa-\xfd])",
+    re.DOTALL,
+)
 SIGNATURE_BYTES = 32
-FAMILIES = ("image",)
+FAMILIES = ("image", "audio")
 """The feature types that are recognised in a table's columns."""
 
 
@@ -25,11 +32,22 @@ def format_of(data: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
+def sound_format_of(data: bytes) -> str | None:
+    found = _SOUND_SIGNATURES.match(data)
+    return found.lastgroup if found else None
+
+
+def has_media_suffix(name: str) -> bool:
+    return name.lower().endswith(MEDIA_SUFFIXES)
+
+
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
 def family_of(value: str | bytes) -> str | None:
     """Which of FAMILIES a path, or a file's contents, suggests."""
-    is_image = has_image_suffix(value.strip()) if isinstance(value, str) else format_of(value)
-    return "image" if is_image else None
+    if isinstance(value, str):
+        name = value.strip()
+        return "image" if has_image_suffix(name) else "audio" if has_media_suffix(name) else None
+    return "image" if format_of(value) else "audio" if sound_format_of(value) else None

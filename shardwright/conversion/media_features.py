@@ -10,6 +10,8 @@ from shardwright.sources.base import Piece, Source
 from shardwright.sources.media_sample import MediaSample
 
 Features = dict[str, Feature]
+_MOST_LOOKUPS = 8
+"""For each column of text. In a bucket each is a request."""
 
 
 def recognised(
@@ -25,15 +27,31 @@ def recognised(
     families = {one.family for _, one in known} | (
         {"image"} if job.options.image_settings else set()
     )
-    if not families.issuperset(signatures.FAMILIES):
-        cells = (cell for found in sample.candidates(features).values() for cell in found)
-        families.update(signatures.family_of(getattr(cell, "text", cell)) or "" for cell in cells)
+    cells = (cell for found in sample.candidates(features).values() for cell in found)
+    families.update(signatures.family_of(getattr(cell, "text", cell)) or "" for cell in cells)
     for family in signatures.FAMILIES:
         if family in families:
             features, said = Feature.type_named(family).recognise(features, sample, asked)
             notes += said
     source.settle(features)  # Refuses now what it would refuse after the survey.
-    return features, notes
+    return features, notes + (_notes_on_paths(sample, features) if source.is_table else [])
+
+
+def _notes_on_paths(sample: MediaSample, features: Features) -> list[str]:
+    """For each column that stays text although it names files."""
+    notes = []
+    for path, cells in sample.candidates(features, is_eager=True).items():
+        named = {cell.text: cell for cell in cells if hasattr(cell, "text")}
+        likely = sorted(named.values(), key=lambda cell: "." not in cell.text)[:_MOST_LOOKUPS]
+        if file := next((cell for cell in likely if cell.exists()), None):
+            spec = f"{{type: {signatures.family_of(file.text) or 'file'}}}"
+            for name in reversed(path[1:]):
+                spec = f"{{fields: {{{name}: {spec}}}}}"
+            notes.append(
+                f"{'/'.join(path)} names files, such as {file.text!r}, and only its text is "
+                f"stored. `{path[0]}: {spec}` in the schema stores their contents."
+            )
+    return notes
 
 
 def settled(job: Job, features: Features) -> Features:
@@ -51,4 +69,6 @@ def notes_on(features: Features, job: Job) -> list[str]:
 
 def _asked(job: Job, published: Schema | None = None) -> Asked:
     known = published.features if published else {}
-    return Asked(job.options, job.declared.features, job.declared.origin, known, job.group_by)
+    declared = job.declared
+    later = {column: specs[0] for column, specs in declared.later_specs.items() if specs}
+    return Asked(job.options, declared.features, declared.origin, known, job.group_by, later)

@@ -13,14 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf import empty_pb2, message, unknown_fields
 
-from shardwright.codecs.signatures import format_of
+from shardwright.codecs.signatures import format_of, sound_format_of
 from shardwright.dataset.assembly import open_wire
 from shardwright.dataset.decoding import Decoded, kind_of
 from shardwright.errors import count
 from shardwright.inspection.census import Key
 from shardwright.schemas import arrays
+from shardwright.schemas.features.media import BadValueError
 
 IMAGE, TENSOR, TEXT, BINARY = "image", "serialized tensor", "text", "binary"
+SOUND = "sound"
 
 _SHOWN_VALUES = 6
 _SHOWN_STEPS = 3
@@ -47,9 +49,11 @@ _LONG_RUN = 50
 
 
 def identify(value: bytes) -> tuple[str, str]:
-    """One of the four kinds of content, and details such as a size."""
+    """One of the kinds of content, and details such as a size."""
     if image := _image(value):
         return IMAGE, image
+    if sound := _sound(value):
+        return SOUND, sound
     if tensor := _tensor(value):
         return TENSOR, tensor
     try:
@@ -95,6 +99,19 @@ def _image(value: bytes) -> str | None:
             return f"{image.format} {image.height}x{image.width} {image.mode}"
     except (OSError, ValueError, Image.DecompressionBombError):
         return None
+
+
+def _sound(value: bytes) -> str | None:
+    if not (format := sound_format_of(value)):
+        return None
+    from shardwright.codecs.audio.reading import peek
+
+    try:
+        (rate, channels, dtype), length = peek(value)
+    except BadValueError:
+        return None
+    lasting = f" {length / rate:.2f} s" if length else ""
+    return f"{format.upper()} {dtype} {rate} Hz {count(channels, 'channel')}{lasting}"
 
 
 def _tensor(value: bytes) -> str | None:

@@ -85,6 +85,8 @@ def _comment(key: Key, usage: Usage, observer: Observer) -> str:
     kind, details = observer.holds(key) or ("", "")
     if kind == contents.IMAGE:
         return "  # then tf.io.decode_image"
+    if kind == contents.SOUND and details.startswith("WAV int16"):
+        return "  # then tf.audio.decode_wav"
     if kind == contents.TENSOR:
         return f"  # then tf.io.parse_tensor(value, tf.{details.split()[0]})"
     shape = shape_for(usage, observer)

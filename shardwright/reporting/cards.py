@@ -40,7 +40,9 @@ class Card(NamedTuple):
 def card(leaf: Leaf, found: Statistics, records: int) -> Card:
     kind = found["kind"]
     bars = _bars(found)
-    if "bytes" in found:
+    if "seconds" in found:
+        columns = _histogram(found["seconds"], "duration in seconds")
+    elif "bytes" in found:
         columns = None if bars else _histogram(found["bytes"], "length in bytes")
     else:
         columns = _histogram(found, "magnitude" if "complex" in leaf.dtype.name else "")
@@ -99,7 +101,10 @@ def _bars(found: Statistics) -> list[Bar]:
 def _facts(found: Statistics) -> dict[str, str]:
     facts: dict[str, Any] = {key: found[key] for key in ("mean", "std", "median") if key in found}
     if "formats" in found:
-        facts |= {side: _span(found[side]) for side in ("width", "height") if found.get(side)}
+        facts |= {
+            key: _span(found[key]) for key in ("width", "height", "seconds") if found.get(key)
+        }
+        facts |= {"rate": f"{found['rate']:,} Hz"} if "rate" in found else {}
         facts |= found["formats"]
     elif "classes" in found:
         facts["classes"] = len(found["classes"])

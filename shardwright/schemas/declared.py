@@ -86,7 +86,7 @@ class Declared:
         labels = (n for n, s in self.features.items() if "names" in s or s.get("type") == "label")
         later = self.later_labels.union(map(self.column_of, labels))
         singles = {
-            column: [spec for spec in own.values() if not (spec.get("shape") or spec.get("drop"))]
+            column: [spec for spec in own.values() if _is_single(spec) and not spec.get("drop")]
             for column, own in self._by_column.items()
         }
         return Declared(
@@ -130,6 +130,11 @@ class Declared:
         if isinstance(inferred, Tensor) and isinstance(feature, Tensor) and not _TYPING & set(spec):
             return feature.but(guessed=inferred.guessed, only_null_words=inferred.only_null_words)
         return feature
+
+
+def _is_single(spec: Spec) -> bool:
+    """A sound's shape is its own, and not that of lists."""
+    return not spec.get("shape") or spec.get("type") == "audio"
 
 
 def _read_file(path: str) -> Any:

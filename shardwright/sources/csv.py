@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_image_suffix, read_head
+from shardwright.codecs.signatures import has_media_suffix, read_head
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
@@ -61,13 +61,13 @@ class Csv(RangedSource):
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
         """The images beside a table too, if it names them."""
-        images = any(has_image_suffix(listed.name) for listed in sample)
+        images = any(has_media_suffix(listed.name) for listed in sample)
         if images and any(map(_names_images, files_near(sample, (".csv", ".tsv")))):
             return len(sample)
         return super().claims(sample)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        tables = (one for one in files if not has_image_suffix(one.name))
+        tables = (one for one in files if not has_media_suffix(one.name))
         units = super().select(tables, ignored)
         if first := next(units, None):
             yield from itertools.chain([first], units)
@@ -289,5 +289,5 @@ def _names_images(file: storage.File) -> bool:
     with reading(file.path, "CSV"):
         head = read_head(file.path, 4096).decode(errors="replace")
     cells = (cell.strip(' "') for cell in re.split(r"[,;\t|\r\n]", head))
-    paths = [cell for cell in cells if has_image_suffix(cell)][:20]
+    paths = [cell for cell in cells if has_media_suffix(cell)][:20]
     return any(leads_to_file(storage.parent(file.path), path) for path in paths)

@@ -4,7 +4,7 @@ import enum
 import re
 from collections.abc import Collection, Sequence
 
-from shardwright.codecs.signatures import has_image_suffix
+from shardwright.codecs.signatures import has_media_suffix
 from shardwright.sources.csv_types import NULL_WORDS
 
 NUMBER = r"[-+]?((\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)"
@@ -52,7 +52,7 @@ def judge(
                 _numbered(name) != name and _numbered(name) in map(_numbered, filled)
             )
     numbers = [names[column] for column in values]
-    if any(map(has_image_suffix, names)):
+    if any(map(has_media_suffix, names)):
         return Holds.VALUES
     # One word among many numbers may mark a gap, unless they count along after it.
     if len(named) > len(values) or (named and named[0] < min(values) and _is_run(numbers)):

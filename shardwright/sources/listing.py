@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.codecs.signatures import SUFFIXES as IMAGE_SUFFIXES
+from shardwright.codecs.signatures import SOUND_SUFFIXES, SUFFIXES
 from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
@@ -161,10 +161,11 @@ class Listing:
         whole = (k for k in self.kinds.values() if ignored[suffix_of(k.sample[0].name)] >= k.files)
         if names := [one.name for kind in whole for one in kind.sample[:3]]:
             notes.append(f"Among them: {', '.join(names[:8])}.")
-        images = [k for end, k in self.kinds.items() if end in IMAGE_SUFFIXES and not ignored[end]]
-        if images and source.names_images and not source.one_row_a_unit:
-            found = count(sum(kind.files for kind in images), "image")
-            notes.append(f"Of {found} in the source, only those that a record names are read.")
+        for noun, suffixes in (("image", SUFFIXES), ("sound", SOUND_SUFFIXES)):
+            media = [k for end, k in self.kinds.items() if end in suffixes and not ignored[end]]
+            if media and source.names_images and not source.one_row_a_unit:
+                found = count(sum(kind.files for kind in media), noun)
+                notes.append(f"Of {found} in the source, only those that a record names are read.")
         return [*notes, *self.left_out.notes()]
 
 

@@ -1,9 +1,10 @@
 """The kinds of source. Each is imported only when it is asked about."""
 
 import importlib
+import itertools
 from collections.abc import Sequence
 
-from shardwright.codecs.signatures import SUFFIXES, read_head
+from shardwright.codecs.signatures import MEDIA_SUFFIXES, read_head
 from shardwright.errors import SourceError, UsageError, count, some, suggest
 from shardwright.sources.base import Listed, Source, reading
 from shardwright.sources.listing import Kind, Listing
@@ -19,9 +20,11 @@ _SOURCES = {
     "voc": "detection.voc:Voc",
     "csv": "csv:Csv",
     "images": "images.folders:ImageFolders",
+    "audio": "audio_folders:AudioFolders",
     "files": "files:Files",
     "python": "python.source:Spooled",
 }
+_MEDIA = ("images", "audio")
 _DETECTED = [name for name in _SOURCES if name not in ("files", "python")]
 
 
@@ -72,7 +75,7 @@ def _detect(listing: Listing) -> str:
             documents[ending] = kind
         elif name := _claimant(kind.sample) or _unless_unpacked(ending, kind, listing):
             _add(found, name, kind)
-    if not found or "images" in found:
+    if not found or found.keys() & _MEDIA:
         for ending, kind in sorted(documents.items()):
             largest_first = sorted(kind.sample, key=lambda one: -one.file.size)
             is_read = any(source_named(name).has_suffix(ending) for name in _formats())
@@ -80,10 +83,11 @@ def _detect(listing: Listing) -> str:
                 _add(found, name, Kind(kind.files, largest_first))
     sources = {name: source_named(name) for name in found if name in _formats()}
     naming = {name: source for name, source in sources.items() if source.names_images}
-    images = found.get("images")
-    for name, source in naming.items():
-        if images and source.claims(both := found[name].sample + images.sample) == len(both):
-            found.pop("images", None)
+    for (name, source), media in itertools.product(naming.items(), _MEDIA):
+        kind = found.get(media, Kind())
+        may_name = kind.files and (source.is_table or media == "images")
+        if may_name and source.claims(both := found[name].sample + kind.sample) == len(both):
+            del found[media]
     # Tools such as xml_to_csv leave a table of the same boxes beside the annotations.
     for name in naming if any(not source.is_table for source in naming.values()) else ():
         if naming[name].is_table and all(map(_names_images, found[name].sample)):
@@ -116,7 +120,7 @@ def _claimant(sample: Sequence[Listed]) -> str | None:
 def _names_images(table: Listed) -> bool:
     with reading(table.name, "CSV"):
         head = read_head(table.file.path, 4096).lower()
-    return any(suffix.encode() in head for suffix in SUFFIXES)
+    return any(suffix.encode() in head for suffix in MEDIA_SUFFIXES)
 
 
 def _unless_unpacked(ending: str, kind: Kind, listing: Listing) -> str | None:
@@ -142,10 +146,10 @@ def _several_kinds(found: dict[str, Kind], readable: list[str]) -> SourceError:
     else:
         formats = " or ".join(f"--format {name}" for name in readable)
         remedy = f"Choose with {formats}, which leaves the rest out, or name the files to read."
-        if "images" in found and any(source_named(name).is_table for name in readable):
+        if found.keys() & _MEDIA and any(source_named(name).is_table for name in readable):
             remedy += (
-                "\nTo store a table's rows with their images, choose the table's format, and "
-                "declare the column of file names as an image with --schema."
+                "\nTo store a table's rows with their files, choose the table's format, and "
+                "declare the column of file names as an image, or as audio, with --schema."
             )
     return SourceError(
         f"the source holds {len(found)} kinds of data; nothing was published.\n{lines}{remedy}",

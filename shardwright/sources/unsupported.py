@@ -23,12 +23,15 @@ _FORMATS = {
     "pickle": (".pkl .pickle .joblib", _FROM_PYTHON),
     "PyTorch or safetensors file": (".pt .pth .safetensors", _FROM_PYTHON),
     "DICOM or NIfTI": (".dcm .nii", _FROM_PYTHON),
-    "sound or video": (".wav .flac .mp3 .ogg .m4a .mp4 .avi .mov .mkv .webm", _FROM_PYTHON),
+    "video, or sound other than WAV, FLAC, Ogg and MP3": (
+        ".aac .aif .aiff .wma .m4a .mp4 .avi .mov .mkv .webm",
+        _FROM_PYTHON,
+    ),
     "archive": (".zip .tar .tgz .tbz2 .txz .7z .rar", "Unpack it, and convert the folder."),
     COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
-_READ = "Parquet, Arrow, CSV, NumPy, HDF5, TFRecord, images, COCO and Pascal VOC"
+_READ = "Parquet, Arrow, CSV, NumPy, HDF5, TFRecord, images, sound, COCO and Pascal VOC"
 
 
 def is_document(ending: str) -> bool:

@@ -24,7 +24,6 @@ from shardwright.conversion.mapping.map_task import Mapped, map_task
 from shardwright.conversion.mapping.spool import MappedTask
 from shardwright.conversion.plan import Base, Plan, Selection
 from shardwright.errors import SchemaError, SourceError, UsageError, count, some
-from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Label, Media
 from shardwright.schemas.schema import Schema, names_in
 from shardwright.sources import media_sample, tasks
@@ -60,7 +59,8 @@ def draft_inputs(job: Job, selection: Selection, pages: list[Described]) -> tupl
         dtype = getattr(survey.feature(name), "dtype", None)
         if dtype in ("string", "binary") and dtype in reading.declared.later_dtypes(name):
             specs[name] = specs.get(name, {}) | {"dtype": dtype}
-    reading = dataclasses.replace(reading, declared=Declared(specs, origin=job.declared.origin))
+    declared = dataclasses.replace(reading.declared, features=specs)
+    reading = dataclasses.replace(reading, declared=declared)
     plan, placed = infer_schema.draft_plan(reading, alone, pages, allow_conflicts=True)
     # Only the outputs' nulls matter.
     survey = dataclasses.replace(plan.survey, unsure=set())

@@ -22,7 +22,10 @@ MAX_DEPTH = 32
 """Levels of lists and structs in one feature."""
 _MOST_VALUES = 2**31
 """A value takes a byte at least, and a record holds 2 GB."""
-_CODECS = dict.fromkeys(("image", "mask"), "shardwright.codecs.image.feature")
+_CODECS = dict.fromkeys(("image", "mask"), "shardwright.codecs.image.feature") | {
+    "audio": "shardwright.codecs.audio.feature",
+    "file": "shardwright.codecs.file",
+}
 """Our own types that are imported only once they are named, so that a table does without them."""
 
 

@@ -55,6 +55,8 @@ class Asked(NamedTuple):
     """Of the specs, for messages."""
     published: dict[str, Feature]
     group_by: Sequence[str]
+    later_specs: dict[str, Spec]
+    """For the inputs of the user's function: what the schema says of its outputs."""
 
     def spec_at(self, path: Path) -> Spec:
         spec: Any = {"fields": self.specs}
@@ -201,6 +203,30 @@ def is_array(kind: pa.DataType) -> bool:
     while hasattr(kind, "value_type"):
         kind = kind.value_type
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+
+
+def arrays_in(column: pa.Array) -> list[Array | BadValueError | None]:
+    """Each value of a column of nested lists of numbers."""
+    values, levels = column, []
+    while arrays.is_list(values.type):
+        offsets, items = arrays.open_lists(values)
+        values = arrays.plain(items)
+        levels.append(offsets)
+    numbers, has_value = arrays.numbers_of(values), arrays.validity(values)
+
+    def array_at(start: int) -> Array | BadValueError:
+        stop, shape = start + 1, []
+        for offsets in levels:
+            lengths = np.diff(offsets[start : stop + 1])
+            shape.append(int(lengths.max(initial=0)))
+            if (lengths != shape[-1]).any():
+                return BadValueError("holds lists of unequal lengths, and so is no array")
+            start, stop = offsets[start], offsets[stop]
+        if not has_value[start:stop].all():
+            return BadValueError("holds a null among its numbers")
+        return numbers[start:stop].reshape(shape)
+
+    return [array_at(at) if valid else None for at, valid in enumerate(arrays.validity(column))]
 
 
 def column_of_files(files: Sequence[bytes | None]) -> pa.Array:

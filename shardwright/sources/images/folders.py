@@ -10,7 +10,7 @@ from shardwright.codecs import signatures
 from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
-from shardwright.schemas.features import Feature, Label, Tensor
+from shardwright.schemas.features import Feature, Label, Media, Tensor
 from shardwright.schemas.features.media import column_of_files, column_of_paths
 from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import (
@@ -26,13 +26,6 @@ from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.images import folder_pairs
 from shardwright.sources.images.folder_layout import Place, places_of
 
-_IMAGE, _PATH = Image.model_construct(), Tensor.model_construct(dtype="string")
-_LABELLED: dict[str, Feature | str] = {
-    "image": _IMAGE,
-    "label": Label.model_construct(),
-    "path": _PATH,
-}
-_UNLABELLED: dict[str, Feature | str] = {"image": _IMAGE, "path": _PATH}
 _NOT_WORTH_OPENING = (".txt", ".xml", ".json", ".csv", ".md", ".npy")
 _NO_MASKS = (
     "Pairs of files are not supported yet: list each image and its partner in a CSV file, or give "
@@ -43,6 +36,20 @@ _NO_MASKS = (
 class ImageFolders(FolderSource):
     name: ClassVar[str] = "images"
     suffixes: ClassVar[tuple[str, ...]] = signatures.SUFFIXES
+    media: ClassVar[type[Media]] = Image
+    """Its `type` also names the feature."""
+
+    @staticmethod
+    def has_signature(head: bytes) -> bool:
+        return bool(signatures.format_of(head))
+
+    @classmethod
+    def _looks_like_one(cls, listed: Listed) -> bool:
+        if not listed.file.size or listed.name.lower().endswith(_NOT_WORTH_OPENING):
+            return False
+        with reading(listed.name, "a file"):
+            head = signatures.read_head(listed.file.path, signatures.SIGNATURE_BYTES)
+        return cls.has_signature(head)
 
     @classmethod
     def takes_name(cls, name: str) -> bool:
@@ -50,10 +57,10 @@ class ImageFolders(FolderSource):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        return super().claims(sample) or (len(sample) * any(map(_looks_like_one, sample[:20])))
+        return super().claims(sample) or (len(sample) * any(map(cls._looks_like_one, sample[:20])))
 
     def is_record(self, listed: Listed) -> bool:
-        return listed.given or self.has_suffix(listed.name) or _looks_like_one(listed)
+        return listed.given or self.has_suffix(listed.name) or self._looks_like_one(listed)
 
     def judge(self, census: FolderCensus) -> tuple[dict[str, Place], bool]:
         """Each folder's place, and whether the files' own names tell their splits."""
@@ -81,7 +88,7 @@ class ImageFolders(FolderSource):
         return Place(*unit.note).has_classes
 
     def describe(self, unit: Unit) -> Description:
-        features, remarks = _described(*unit.note)
+        features, remarks = _described(self.media, *unit.note)
         nbytes = unit.files[0].size + len(unit.name)
         return Description(features, 1, nbytes, remarks=remarks)
 
@@ -90,7 +97,7 @@ class ImageFolders(FolderSource):
         places = [Place(*unit.note) for unit in units]
         labels = [one.label.encode(errors="backslashreplace") or None for one in places]
         found = {
-            "image": column_of_paths([unit.files[0].path for unit in units]),
+            self.media.type: column_of_paths([unit.files[0].path for unit in units]),
             "label": column_of_files(labels).view(pa.large_string()),
             "path": arrays.from_texts([unit.name for unit in units]),
         }
@@ -106,18 +113,16 @@ class ImageFolders(FolderSource):
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _described(*note: Any) -> tuple[dict[str, Feature | str], tuple[str, ...]]:
+def _described(media: type[Media], *note: Any) -> tuple[dict[str, Feature | str], tuple[str, ...]]:
     place = Place(*note)
     if place.has_classes and (place.label or place.stray):
-        return _LABELLED, ()
+        return _features(media, True), ()
     remark = f"The split {place.split} has no class folders, so its labels are -1."
-    return _UNLABELLED, (remark,) if place.has_classes else ()
+    return _features(media, False), (remark,) if place.has_classes else ()
 
 
-def _looks_like_one(listed: Listed) -> bool:
-    if not listed.file.size or listed.name.lower().endswith(_NOT_WORTH_OPENING):
-        return False
-    with reading(listed.name, "a file"):
-        return bool(
-            signatures.format_of(signatures.read_head(listed.file.path, signatures.SIGNATURE_BYTES))
-        )
+@functools.cache
+def _features(media: type[Media], has_label: bool) -> dict[str, Feature | str]:
+    label = {"label": Label.model_construct()} if has_label else {}
+    path = Tensor.model_construct(dtype="string")
+    return {media.type: media.model_construct(), **label, "path": path}

@@ -76,7 +76,7 @@ def test_pictures_in_lists_and_structs(tmp_path, out):
             None,
             {"eye": {"bytes": None, "path": "b.png"}},
         ],
-        "sound": [{"bytes": b"RIFF....WAVE", "path": "a.wav"}] * 3,
+        "paper": [{"bytes": b"%PDF-1.7", "path": "a.wav"}] * 3,
         "blob": [a] * 3,
     }
     schema = images(frames={}, small={"from": "frames", "resize": 1, "format": "raw"})
@@ -87,7 +87,7 @@ def test_pictures_in_lists_and_structs(tmp_path, out):
     assert records[2]["frames__valid_1"] == [False, True]
     assert [one["view"]["eye"] for one in records] == [A.tolist(), BLACK, B.tolist()]
     assert np.allclose(records[0]["small"][1], B.mean(axis=(0, 1)), atol=1)
-    assert (records[0]["blob"], records[0]["sound"]["path"]) == (a, b"a.wav")
+    assert (records[0]["blob"], records[0]["paper"]["path"]) == (a, b"a.wav")
     assert sw.load(out).element_spec["frames"].shape.as_list() == [None, 6, 8, 3]
     [(batch, *_)] = loaded(out, batch_size=3, structure=("frames", "frames__valid_1"))
     assert batch == [one["frames"] for one in records]
