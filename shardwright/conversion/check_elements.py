@@ -167,7 +167,10 @@ class Checker:
         if (schema := self._schemas.get(key)) is None:
             schema = self._schema_for(arrow, takes_marks, is_python)
             self._schemas = {key: schema}
-        source, pieces = _InMemory(rows=rows, folder=self.folder), [Piece(_UNIT, 0, len(rows))]
+        source, pieces = (
+            _InMemory(self.declared, rows=rows, folder=self.folder),
+            [Piece(_UNIT, 0, len(rows))],
+        )
         features = dict(schema.features)
         if unsettled := {n: one for n, one in features.items() if one.is_unsettled}:
             found = discovery.discover(source, pieces, unsettled, lambda rows: None)

@@ -78,9 +78,9 @@ def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, A
         job.watcher.advance(0)
         ranges = [found for owner, found in examined if owner == place]
         if ranges and isinstance(source, RangedSource):
-            found = layout_columns.described(unit, source.describe(unit, ranges))
+            found = layout_columns.described(unit, source.describe(unit, ranges), source.declared)
         else:
-            found = layout_columns.described(unit, source.describe(unit))
+            found = layout_columns.described(unit, source.describe(unit), source.declared)
         unit = unit if found.note is None else unit._replace(note=found.note)
         described.append((unit.name, found))
         readable = job.options.incremental and unit.files[0].size

@@ -22,9 +22,10 @@ from shardwright.conversion.plan import Base, Selection
 from shardwright.dataset.listing import WHOLE, Branch, Walk
 from shardwright.errors import SourceError, some
 from shardwright.records.keys import hash_text
-from shardwright.sources import registry
-from shardwright.sources.base import Unit
+from shardwright.schemas.features import Media
+from shardwright.sources.base import Source, Unit
 from shardwright.sources.folder_source import FolderCensus, FolderSource
+from shardwright.sources.joins import Joins, choose
 from shardwright.sources.layout import Layout, Published
 from shardwright.sources.listing import Listing, reach_of
 from shardwright.storage.threads import map_ahead
@@ -56,6 +57,7 @@ class Search:
     base: Base
     listing: Listing
     format: str = ""
+    joins: Joins | None = None
     judged: dict[str | None, Any] | None = None
     """What the folders mean, if a census has told."""
     shuffle: bool | None = None
@@ -134,8 +136,8 @@ def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search
     adds = job.options.incremental and search.base.manifest
     if not listing.kinds and not adds:
         raise no_records(job, listing.why_empty())
-    format = registry.choose(listing, job.options.format)
-    search = dataclasses.replace(search, listing=listing, format=format)
+    format, listing, joins = _with_joins(job, search, listing)
+    search = dataclasses.replace(search, listing=listing, format=format, joins=joins)
     roles = [role for role, _ in itertools.groupby(listing.reach.roles)]
     # The files of a split must follow each other, and none may be in two.
     is_plain = len(roles) == len(set(roles)) and not (len(roles) > 1 and listing.reach.overlaps)
@@ -146,6 +148,19 @@ def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search
     sizes = Counter(before // size for before in befores).values()
     ends = itertools.accumulate(sizes, initial=0)
     return search, _paged(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+def _with_joins(job: Job, search: Search, listing: Listing) -> tuple[str, Listing, Joins | None]:
+    """Files are not looked for where the user has told their folder, or a data set has none."""
+    manifest = search.base.manifest if job.options.incremental and not job.code else None
+    published = manifest.dataset_schema.features if manifest else {}
+    may_add = not published or any(isinstance(one, Media) for one in published.values())
+    is_told = job.options.image_folder or any("folder" in s for s in job.declared.features.values())
+
+    def source_of(format: str) -> Source:
+        return dataclasses.replace(job.source(format), features=published)
+
+    return choose(listing, job.options.format, source_of, may_add and not is_told)
 
 
 def count(job: Job, search: Search, chunks: slice) -> Parked:
@@ -187,10 +202,13 @@ def select(
             source.units(records, search.judged[name]) for name, records in runs
         )
         layout.ignored = search.ignored
+    elif joins := search.joins:
+        units, notes = layout.units(joins.tables(listing), joins.columns), list(joins.notes)
     else:
         units = layout.units(listing)
     if job.options.incremental and base.manifest:
-        base, units, notes = changes.select(job, base, job.source(search.format), units)
+        base, units, gone = changes.select(job, base, job.source(search.format), units)
+        notes += gone
     elif base.manifest and not group:
         units = changes.noting_loss(job.output, base.manifest, units, notes)
     first = list(itertools.islice(units, 1))

@@ -83,7 +83,7 @@ def spooler_for(job: Job, whole: bool = True) -> Spooler:
 
 def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> None:
     for name in job.before_map.options.columns or () if spooled.columns else ():
-        if job.declared.column_of(name) not in spooled.columns:
+        if job.declared.column_of(name) not in (*spooled.columns, *job.declared.paths):
             hint = suggest(name, spooled.columns)
             raise UsageError(f"columns: there is no column {name!r}. {hint}")
     if spooled.examples and spooled.tally.rows:
@@ -103,7 +103,7 @@ def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> Non
 def is_used(job: Job, column: str) -> bool:
     options, declared = job.options, job.declared
     names = (*(options.columns or ()), *job.group_by, *options.order_by, *options.split_by)
-    if column in (*names, *map(declared.column_of, names)):
+    if column in (*names, *map(declared.column_of, names), *declared.path_ids):
         return True
     specs = declared.specs_for(column).values()
     return not options.columns and not all(spec.get("drop") for spec in specs)

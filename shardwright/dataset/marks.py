@@ -16,7 +16,7 @@ from shardwright.schemas.features import Feature, Spec
 from shardwright.schemas.schema import Schema
 
 _KEY = b"shardwright"
-_DONE_ONCE = ("from", "folder", "resize", "rotate")
+_DONE_ONCE = ("from", "folder", "path", "resize", "rotate")
 
 
 def marked_schema(schema: Schema, source_fields: list[pa.Field]) -> pa.Schema:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from shardwright import storage
 from shardwright.errors import UsageError, suggest
-from shardwright.schemas import documents
+from shardwright.schemas import documents, path_templates
 from shardwright.schemas.features import Feature, Spec, Tensor, declare
 from shardwright.schemas.schema import Schema, Structure
 
@@ -70,7 +70,16 @@ class Declared:
                 raise UsageError(f"{origin}: {name}: write a mapping, as in {{dtype: {one}}}.")
             if not isinstance(one.get("drop", False), bool):
                 raise UsageError(f"{origin}: {name}: drop is true or false, not {one['drop']!r}.")
-            features[str(name)] = one
+            try:
+                features[str(name)] = _with_path_checked(one)
+            except ValueError as error:
+                raise UsageError(f"{origin}: {name}: path: {error}.") from None
+        for name, one in features.items():
+            if features.get(str(one.get("from")), {}).get("path"):
+                raise UsageError(
+                    f"{origin}: {name} is from {one['from']}, whose path takes that column's "
+                    "place.\nGive the feature with the path another name."
+                )
         keys = spec.get("group_by") or ()
         group_by = (keys,) if isinstance(keys, str) else tuple(keys)
         structure = as_lists(spec.get("structure"))
@@ -81,6 +90,8 @@ class Declared:
         specs: dict[str, Spec] = {}
         for name, spec in self.features.items():
             kept = {key: spec[key] for key in _TYPING & spec.keys() if "parse" in spec}
+            if name in self.paths:
+                kept |= {key: spec[key] for key in ("type", "path", "folder") if key in spec}
             if kept := kept | ({"nullable": True} if spec.get("nullable") is True else {}):
                 specs[self.column_of(name)] = kept
         labels = (n for n, s in self.features.items() if "names" in s or s.get("type") == "label")
@@ -94,9 +105,11 @@ class Declared:
         )
 
     def after_reading(self, read: Collection[str], gone: Collection[str] = ()) -> "Declared":
-        """Without the `parse` of the columns that were read, nor any word of those now gone."""
+        """Without the `parse` and `path` of the columns that were read, nor any that are gone."""
         specs = {
-            name: {k: v for k, v in spec.items() if k != "parse" or column not in read}
+            name: {
+                k: v for k, v in spec.items() if k not in ("parse", "path") or column not in read
+            }
             for name, spec in self.features.items()
             if (column := self.column_of(name)) not in gone
         }
@@ -105,6 +118,15 @@ class Declared:
     def later_dtypes(self, column: str) -> list[str]:
         specs = (s for s in self.later_specs.get(column, ()) if s.get("type", "tensor") == "tensor")
         return [str(spec["dtype"]).strip() for spec in specs if "dtype" in spec]
+
+    @functools.cached_property
+    def paths(self) -> dict[str, str]:
+        """The templates, by the name of their feature."""
+        return {name: spec["path"] for name, spec in self.features.items() if spec.get("path")}
+
+    @property
+    def path_ids(self) -> list[str]:
+        return [name for path in self.paths.values() for name in path_templates.columns_in(path)]
 
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))
@@ -135,6 +157,22 @@ class Declared:
 def _is_single(spec: Spec) -> bool:
     """A sound's shape is its own, and not that of lists."""
     return not spec.get("shape") or spec.get("type") == "audio"
+
+
+def _with_path_checked(spec: Spec) -> Spec:
+    """A path names its own columns, so `from` has nothing to add."""
+    fields = spec.get("fields")
+    for field_spec in fields.values() if isinstance(fields, dict) else ():
+        if isinstance(field_spec, dict) and _with_path_checked(field_spec).get("path"):
+            raise ValueError("it is for a feature, and not for a field of one")
+    if (path := spec.get("path")) is None:
+        return spec
+    if not isinstance(path, str):
+        raise ValueError('write it as text in quotes, as in "images/{id}.jpg"')
+    columns = path_templates.columns_in(path)
+    if spec.get("from", columns[0]) not in columns:
+        raise ValueError(f"it does not name {spec['from']}, which the feature is `from`")
+    return {key: value for key, value in spec.items() if key != "from"}
 
 
 def _read_file(path: str) -> Any:

@@ -72,6 +72,8 @@ class Unit(NamedTuple):
     """The split of all its rows, where the source's layout names one."""
     partitions: Sequence[tuple[str, str | None]] = ()
     """The `key=value` folders above a table, which become columns."""
+    path_columns: Sequence[Any] = ()
+    """The `PathColumn`s by which a table's rows name the files beside it."""
 
 
 class Piece(NamedTuple):

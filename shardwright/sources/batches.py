@@ -10,6 +10,7 @@ from shardwright.errors import SourceError
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
+from shardwright.sources.path_columns import to_read, with_paths
 from shardwright.sources.portions import in_portions
 from shardwright.storage import File
 
@@ -23,8 +24,11 @@ def read_batches(
 ) -> Iterator[Batch]:
     columns = list(dict.fromkeys(column_of(name, one) for name, one in features.items()))
     rows = 0
-    batches = dataclasses.replace(source, features=features).read(pieces, columns)
-    for batch in in_portions(_coalesced(placed(batches, pieces, columns)), features):
+    read = to_read(source, pieces, columns)
+    batches = placed(
+        dataclasses.replace(source, features=features).read(pieces, read), pieces, read
+    )
+    for batch in in_portions(_coalesced(with_paths(batches, source, pieces, columns)), features):
         rows += len(batch.columns)
         yield batch
     if rows != (expected := sum(piece.stop - piece.start for piece in pieces)):

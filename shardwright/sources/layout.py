@@ -41,7 +41,8 @@ class Layout:
     ignored: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
-    def units(self, files: Iterable[Listed]) -> Iterator[Unit]:
+    def units(self, files: Iterable[Listed], paths: dict[str, Any] | None = None) -> Iterator[Unit]:
+        """`paths` has the `path_columns` of each table that names files."""
         files = self._with_tops(files)
         if self._names_splits():
             units = self._by_argument(files)
@@ -53,6 +54,8 @@ class Layout:
             units = self.source.select(files, self.ignored)
         if self.source.is_table:
             units = (unit._replace(partitions=self._columns_of(unit.name)) for unit in units)
+        if paths:
+            units = (unit._replace(path_columns=paths.get(unit.name, ())) for unit in units)
         return self._fitted(units, self.published) if self.published else units
 
     def runs(self, files: Iterable[Listed]) -> Iterator[tuple[str | None, Iterable[Listed]]]:
@@ -257,7 +260,7 @@ class Layout:
         """Format 1 data sets put every table in train, and must still take increments."""
         merged = []
         for unit in units:
-            if not self.split_by_option:
+            if not self.split_by_option and not any(one.splits for one in unit.path_columns):
                 if not unit.split and set(published.splits) != {_TRAIN} and self._sets_splits:
                     raise SourceError(
                         f"the data set has the splits {some(published.splits)}, and nothing tells "

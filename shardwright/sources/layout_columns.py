@@ -8,7 +8,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, Tensor
+from shardwright.sources import path_columns
 from shardwright.sources.base import Batch, Description, Piece, Unit
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -24,7 +26,11 @@ def partitions_of(name: str) -> tuple[tuple[str, str | None], ...]:
     )
 
 
-def described(unit: Unit, found: Description) -> Description:
+def described(unit: Unit, found: Description, declared: Declared) -> Description:
+    return path_columns.described(unit, _in_place(unit, found), declared)
+
+
+def _in_place(unit: Unit, found: Description) -> Description:
     """A column in the file wins over a folder of the same name."""
     if not unit.split and not unit.partitions:
         return found

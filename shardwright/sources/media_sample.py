@@ -11,6 +11,7 @@ from shardwright.sources.base import Piece, Source
 from shardwright.sources.batches import column_of, read_batches
 from shardwright.sources.media_columns import values_in, with_media
 from shardwright.sources.named_files import Locator, NamedFile
+from shardwright.sources.path_columns import to_read
 from shardwright.sources.tasks import Extent
 
 ROWS, _UNITS = 64, 16
@@ -58,6 +59,7 @@ class MediaSample:
             return _Candidate.model_construct(folder=self._asked.options.image_folder, **kept)
 
         taken = {column_of(n, one) for n, one in features.items() if isinstance(one, Media)}
+        taken.update(to_read(self._source, self._pieces, list(taken)))
         trial = {
             name: on_trial(one, (name,))
             for name, one in features.items()

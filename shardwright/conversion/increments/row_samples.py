@@ -101,7 +101,7 @@ class RowFinder:
         return seen
 
     def _read(self, unit: Unit, seen: FoundRows) -> Iterator[tuple[int, Array, Mask]]:
-        found = layout_columns.described(unit, self.source.describe(unit))
+        found = layout_columns.described(unit, self.source.describe(unit), self.source.declared)
         seen.rows[unit.files[0].path] = found.rows
         unit = unit if found.note is None else unit._replace(note=found.note)
         features, stored, first = self.schema.features, leaves(Schema(self.schema.features)), 0

@@ -168,7 +168,10 @@ def published_types(manifest: Manifest) -> dict[str, str]:
 
 def types_in(units: Iterable[Unit], source: Source, columns: list[str]) -> dict[str, str]:
     """The dtypes that these units give the columns."""
-    described = [(one.name, layout_columns.described(one, source.describe(one))) for one in units]
+    described = [
+        (one.name, layout_columns.described(one, source.describe(one), source.declared))
+        for one in units
+    ]
     survey = Survey.of(described, source.declared)
     return {
         column: _dtype_of(feature)

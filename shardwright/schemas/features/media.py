@@ -96,6 +96,8 @@ class Media(Feature):
 
     folder: str | None = None
     """Where relative paths start, if not beside the table."""
+    path: str | None = None
+    """Makes each file's path of a row's values, as `images/{id}.jpg` does."""
 
     @classmethod
     def recognise(
@@ -185,7 +187,7 @@ class Media(Feature):
         return {}
 
     def as_converted(self) -> Self:
-        return self.but(source=None, folder=None)
+        return self.but(source=None, folder=None, path=None)
 
     def stored(self) -> Tensor:
         return self.as_file()

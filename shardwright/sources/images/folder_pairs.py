@@ -29,6 +29,17 @@ _MOST_VIEWS = 8
 """Each class may well have its front.jpg and back.jpg."""
 
 
+def is_mask(name: str) -> bool:
+    """By its folder, or by the end of its stem."""
+    *folders, base = name.split("/")
+    is_named = any(_TARGETS.fullmatch(one) or one.lower() == "mask" for one in folders[-2:])
+    return is_named or bool(_ENDING.search(base.rpartition(".")[0]))
+
+
+def without_mask_ending(stem: str) -> str:
+    return _ENDING.sub("", stem)
+
+
 def refuse_masks(samples: Samples, remedy: str, within_folders: bool = True) -> None:
     if found := _mask_folder(samples) or (_mask_file(samples) if within_folders else None):
         problem = f"{found[0]} seems to hold the masks or labels of {found[1]}"
