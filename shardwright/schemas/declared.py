@@ -150,7 +150,8 @@ class Declared:
             reason = documents.explain(error) if isinstance(error, ValidationError) else error
             raise UsageError(f"{self.origin}: {name}: {reason}") from None
         if isinstance(inferred, Tensor) and isinstance(feature, Tensor) and not _TYPING & set(spec):
-            return feature.but(guessed=inferred.guessed, only_null_words=inferred.only_null_words)
+            doubts = ("guessed", "widens", "only_null_words")
+            return feature.but(**{doubt: getattr(inferred, doubt) for doubt in doubts})
         return feature
 
 

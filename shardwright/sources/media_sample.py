@@ -15,7 +15,7 @@ from shardwright.sources.path_columns import to_read
 from shardwright.sources.tasks import Extent
 
 ROWS, _UNITS = 64, 16
-_TABLES_ON_DISK = ("parquet", "csv")
+_TABLES_ON_DISK = ("parquet", "csv", "jsonl", "avro", "orc", "delta", "iceberg")
 _UNKNOWN_BYTES = 100_000
 """For a file that cannot be read, or a sample that holds none."""
 

@@ -19,6 +19,7 @@ _SOURCES = {
     "coco": "detection.coco:Coco",
     "voc": "detection.voc:Voc",
     "csv": "csv:Csv",
+    "jsonl": "json.source:JsonLines",
     "images": "images.folders:ImageFolders",
     "audio": "audio_folders:AudioFolders",
     "files": "files:Files",

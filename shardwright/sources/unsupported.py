@@ -14,7 +14,6 @@ _FROM_PYTHON = (
 )
 _FORMATS = {
     "Excel or OpenDocument spreadsheet": (".xlsx .xlsm .xlsb .xls .ods", _AS_PARQUET),
-    "JSON Lines": (".jsonl .ndjson", _AS_PARQUET),
     "ORC": (".orc", _AS_PARQUET),
     "Avro": (".avro", _AS_PARQUET),
     "Lance": (".lance", _AS_PARQUET),
@@ -31,7 +30,7 @@ _FORMATS = {
     COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
-_READ = "Parquet, Arrow, CSV, NumPy, HDF5, TFRecord, images, sound, COCO and Pascal VOC"
+_READ = "Parquet, Arrow, CSV, JSON Lines, NumPy, HDF5, TFRecord, images, sound, COCO and Pascal VOC"
 
 
 def is_document(ending: str) -> bool:
@@ -40,7 +39,7 @@ def is_document(ending: str) -> bool:
 
 
 def unsupported_name(ending: str) -> str | None:
-    """What a file with an ending such as `.jsonl.gz` is, unless a source claims it."""
+    """What a file with an ending such as `.pkl.gz` is, unless a source claims it."""
     return next(filter(None, (_NAMES.get(f".{part}") for part in ending.split("."))), None)
 
 
@@ -57,7 +56,11 @@ def refusal(kinds: dict[str, Kind]) -> SourceError:
     if first.name.lower().endswith((".md", ".rst", ".html", ".pdf", ".py", ".yaml", ".yml")):
         advice = "They hold no data. Check the path."
     elif head.startswith((b"{", b"[", b"<")):
-        advice = f"Of JSON and XML, only COCO and Pascal VOC are supported. {_AS_PARQUET}"
+        advice = (
+            "Of JSON and XML, only JSON Lines, COCO and Pascal VOC are supported. If each file is "
+            "one record on one line, add --format jsonl. Rewrite a list of records with: "
+            "jq -c '.[]' FILE > records.jsonl"
+        )
     elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         advice = "If these are Arrow files, name them, and add --format arrow."
     elif head.startswith(b"\x89HDF") or b"MATLAB 7.3" in head[:16]:

@@ -259,14 +259,12 @@ def test_documents_and_an_unpacked_archive_are_counted_but_are_no_data(tmp_path)
     notes = " ".join(sw.plan(tmp_path).notes)
     assert "Left out 5 files of other kinds" in notes
     assert all(name in notes for name in ("README.md", "LICENSE", "info.json", "data.zip"))
-    write(tmp_path / "more.jsonl", '{"id": 2}\n')
-    with pytest.raises(sw.SourceError, match=r"JSON Lines \(not supported\): 1 file"):
+    write(tmp_path / "more.lance", "x")
+    with pytest.raises(sw.SourceError, match=r"Lance \(not supported\): 1 file"):
         sw.plan(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", ["a.xlsx", "a.jsonl", "a.jsonl.gz", "a.7z", "a.pkl", "a.orc", "a.avro", "a.json"]
-)
+@pytest.mark.parametrize("name", ["a.xlsx", "a.rar", "a.pkl", "a.pkl.gz", "a.lance"])
 def test_a_format_that_is_not_supported_is_called_so(tmp_path, name):
     path = write(tmp_path / name, '{"id": 1}\n')
 

@@ -15,6 +15,12 @@ Value = bool | int | float | str | None
 
 # Below this many values, a list is hardly larger than raw bytes, and any reader can parse it.
 _RAW_FROM = 64
+_WIDER = {
+    "int64": ("uint64", "decimal(38, 0)", "float64"),
+    "uint64": ("decimal(38, 0)", "float64"),
+    "decimal(38, 0)": ("float64",),
+}
+"""A value that the wider type does not hold exactly is a bad record."""
 
 
 class Tensor(Feature):
@@ -36,6 +42,8 @@ class Tensor(Feature):
     """A null list is left out of the record, without a validity feature, and loads as empty."""
     guessed: bool = Field(default=False, exclude=True)
     """The source has no such type (it holds text, or INT96), so another file may overturn it."""
+    widens: bool = Field(default=False, exclude=True)
+    """A number of no stated type, as in JSON, so another file's may call for a wider one."""
     only_null_words: bool = Field(default=False, exclude=True)
     """Text such as NA throughout, which is null if another file gives the column a type."""
 
@@ -142,10 +150,13 @@ class Tensor(Feature):
                 as_null = words.but(dtype=typed.dtype, guessed=typed.guessed, only_null_words=False)
                 return typed.unify(as_null if typed.dtype == "string" else as_null.with_nulls(0))
         dtype, both = dtypes.unify(self.dtype, other.dtype), super().unify(other)
+        for own, wider in ((self, other), (other, self)):
+            if not dtype and own.widens and wider.dtype in _WIDER.get(own.dtype, ()):
+                dtype = wider.dtype
         if not dtype and all(one.guessed or one.dtype == "string" for one in (self, other)):
             whole_and_real = {self.dtype, other.dtype} == {"int64", "float64"}
             dtype = "float64" if whole_and_real else "string"
-        guessed = self.guessed and other.guessed
+        guessed, widens = self.guessed and other.guessed, self.widens and other.widens
         if guessed and {self.dtype, other.dtype} == {"timestamp[ns]", "timestamp[us]"}:
             # One file's dates were out of the finer unit's range.
             dtype = "timestamp[us]"
@@ -156,4 +167,4 @@ class Tensor(Feature):
             counts = self.counts
         elif (self.counts or other.counts) and not counts:
             return None
-        return both.but(dtype=dtype, guessed=guessed, counts=counts)
+        return both.but(dtype=dtype, guessed=guessed, widens=widens, counts=counts)
