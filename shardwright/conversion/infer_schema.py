@@ -22,6 +22,7 @@ from shardwright.sources.base import Description, Piece, Source, Unit
 from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
+from shardwright.sources.wire_sizes import wire_share
 from shardwright.storage.threads import map_ahead
 
 TASKS_A_PAGE = 256
@@ -157,11 +158,13 @@ def sized(job: Job, plan: Plan, source: Source, sample: list[Piece]) -> Plan:
         stored = inside / weight.inside if inside and not weight.outside else survey.rows
         nbytes += round(stored * weight.stored - inside)
     schema = Schema(features)
+    is_worth_a_sample = preparing is None and nbytes > job.options.shard_bytes
     return dataclasses.replace(
         plan,
         schema=schema,
         notes=plan.notes + notes,
         value_bytes=nbytes,
+        wire_share=wire_share(source, sample, schema) if is_worth_a_sample else 1,
         preparing_bytes=preparing,
         row_overhead=_FRAME_BYTES + sum(len(leaf.key) + _ENTRY_BYTES for leaf in leaves(schema)),
     )
@@ -211,7 +214,9 @@ def _tasks(job: Job, plan: Plan, extents: Iterable[Extent], limit: int | None) -
         size = tasks.task_bytes(stored, shard_bytes)
         # A function may take long over few bytes, and over a row far longer than skipping it does.
         size = min(size, max(stored // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
-        return tasks.plan_tasks(extents, size, plan.row_overhead, limit, bool(job.map))
+        return tasks.plan_tasks(
+            extents, size, plan.row_overhead, limit, bool(job.map), plan.wire_share
+        )
     row_bytes = plan.row_overhead + plan.preparing_bytes + _PREPARED_BYTES
     load = plan.rows * (plan.survey.nbytes // plan.survey.rows + row_bytes)
     files, shrinks = min(plan.files, plan.rows), load > 3 * stored

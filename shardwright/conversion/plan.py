@@ -96,6 +96,8 @@ class Plan:
     rows: int = 0
     value_bytes: int = 0
     """About how large the values of all the source's rows are, as they will be stored."""
+    wire_share: float = 1
+    """How large the values are on the wire, against `value_bytes`."""
     row_overhead: int = 0
     """The bytes of frame, keys and tags that a record adds to its values."""
     preparing_bytes: int | None = None
@@ -128,6 +130,7 @@ class Plan:
     def estimated_bytes(self) -> int:
         """Before compression. As though no group were too short for its windows."""
         rows, values = max(1, self.survey.rows), self.value_bytes * (self.schema.window or 1)
+        values = round(values * self.wire_share)
         return self.rows * (values + rows * self.row_overhead) // (rows * self.stride)
 
     @property

@@ -11,6 +11,8 @@ from shardwright.sources.base import Piece, Unit
 from shardwright.sources.listing import unit_from
 
 _FEWEST_TASKS = 12
+_FEWEST_UNJOINED, _SMALL_SHARD = 8, 0.625
+"""Fewer tasks are worth it, if each still makes a shard of its own, and nothing is copied."""
 _LEAST_BYTES = 4 << 20
 _MOST_BYTES = 256 << 20
 _MOST_UNITS = 2000
@@ -58,13 +60,20 @@ def task_bytes(total_bytes: int, shard_bytes: int) -> int:
     It moves in halves, so that a little more data leaves the finished tasks as they are.
     """
     size = min(max(shard_bytes, _LEAST_BYTES), _MOST_BYTES)
+    if _FEWEST_TASKS * size > total_bytes >= _FEWEST_UNJOINED * size * _SMALL_SHARD:
+        return max(int(size * _SMALL_SHARD), _LEAST_BYTES)
     while size > _LEAST_BYTES and total_bytes < size * _FEWEST_TASKS:
         size //= 2
     return size
 
 
 def plan_tasks(
-    extents: Iterable[Extent], size: int, row_bytes: int, limit: int | None, cut_anywhere: bool
+    extents: Iterable[Extent],
+    size: int,
+    row_bytes: int,
+    limit: int | None,
+    cut_anywhere: bool,
+    wire_share: float = 1,
 ) -> Iterator[Task]:
     """`row_bytes` is what each row adds besides its values.
 
@@ -73,7 +82,9 @@ def plan_tasks(
     """
     pieces: list[Piece] = []
     nbytes = 0
-    for piece, piece_bytes in _limited(_runs(extents, size, row_bytes, cut_anywhere), limit):
+    for piece, piece_bytes in _limited(
+        _runs(extents, size, row_bytes, cut_anywhere, wire_share), limit
+    ):
         load = nbytes + _UNIT_BYTES * (len(pieces) - 1)
         if pieces and (load + piece_bytes / 2 > size or len(pieces) >= _MOST_UNITS):
             yield _task(pieces, nbytes)
@@ -87,12 +98,12 @@ def plan_tasks(
 
 
 def _runs(
-    extents: Iterable[Extent], size: int, row_bytes: int, cut_anywhere: bool
+    extents: Iterable[Extent], size: int, row_bytes: int, cut_anywhere: bool, wire_share: float
 ) -> Iterator[tuple[Piece, int]]:
     for extent in extents:
         start = 0
         for rows, values_bytes in extent.cuts or [(extent.rows, extent.nbytes)]:
-            nbytes = values_bytes + rows * row_bytes
+            nbytes = round(values_bytes * wire_share) + rows * row_bytes
             divisible = cut_anywhere or extent.cuts is None
             ways = min(rows, math.ceil(nbytes / size - 0.2) if divisible else 1) or min(rows, 1)
             for way in range(ways):
