@@ -120,9 +120,9 @@ class HugeJob:
             files={part.file: part.bytes for part in parts},
         )
 
-    def _join(self, cuts, path: str) -> tuple[int, str]:
+    def _join(self, cuts, path: str) -> shards.Joined:
         self.store.put(path.removeprefix(self.store.root))
-        return sum(cut.part.bytes for cut in cuts), cuts[0].part.digests
+        return shards.Joined(sum(cut.part.bytes for cut in cuts), cuts[0].part.digests, [])
 
 
 class Table(HugeJob):

@@ -107,7 +107,7 @@ def simulate(job: HugeJob, traces_memory: bool = False, publishes_all: bool = Fa
         totals = dataclasses.replace(totals, pages=totals.pages * times, attachments=attachments)
         # Only the first page holds its digests.
         shards = [dataclasses.replace(s, digests="") for one in pages for s in unstash(one.shards)]
-        others = [publish.ShardPage(owner.stash(shards), len(shards), [])] * (times - 1)
+        others = [publish.ShardPage(owner.stash(shards), len(shards), [], {})] * (times - 1)
         folder = staging.building_folder(owner, None).removeprefix(job.store.root)
         for number in range(len(shards) * (times - 1)):
             job.store.objects[f"{folder}/train-{number:06d}-of-999999.tfrecord"] = _EMPTY

@@ -30,6 +30,7 @@ from shardwright.dataset.manifest import (
     read_manifest,
 )
 from shardwright.dataset.proving import verification_error
+from shardwright.dataset.runs import OFFSETS, offsets_file
 from shardwright.errors import OutputError, SourceError, some
 from shardwright.reporting import sidecars
 from shardwright.reporting.spans import FinishedSpan
@@ -53,6 +54,7 @@ class ShardPage(NamedTuple):
     """Where they are stashed."""
     size: int
     problems: list[str]
+    offsets: dict[str, Any]
 
 
 def list_shards(job: Job, totals: Totals, page: int, proved: list[Proved]) -> ShardPage:
@@ -65,7 +67,8 @@ def list_shards(job: Job, totals: Totals, page: int, proved: list[Proved]) -> Sh
         storage.write_bytes(path, json.dumps({one.name: one.digests for one in shards}).encode())
         shards = [dataclasses.replace(one, digests="") for one in shards]
     problems = [f"{one.shard.name} {one.problem}" for one in proved if one.problem]
-    return ShardPage(job.stash(shards), len(shards), problems)
+    offsets = {one.shard.name: one.offsets for one in proved if one.offsets}
+    return ShardPage(job.stash(shards), len(shards), problems, offsets)
 
 
 def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
@@ -81,6 +84,9 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
         span = None
         if totals.plan.extents:
             shards = [one for own in map_ahead(unstash, (p.shards for p in pages)) for one in own]
+            if offsets := {name: own for page in pages for name, own in page.offsets.items()}:
+                folder = staging.building_folder(job, totals.plan.base.manifest)
+                storage.write_bytes(storage.join(folder, OFFSETS), offsets_file(offsets))
             span, notes = _finish_span(job, totals, shards)
         manifest = _commit(job, totals.plan, span)
     if job.on_one_machine:

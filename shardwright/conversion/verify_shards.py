@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from shardwright.conversion.task_output import part_format
 from shardwright.conversion.totals import Totals
 from shardwright.dataset import proving
 from shardwright.dataset.manifest import Shard, shard_name, shards_a_page
+from shardwright.dataset.runs import MOST_OFFSETS, thinned_offsets
 from shardwright.dataset.witnesses import Witness
 from shardwright.records import shards
 from shardwright.records.parts import Part
@@ -28,11 +29,14 @@ class Packing(NamedTuple):
     name: str
     split: str
     cuts: list[Cut]
+    most_offsets: int = 0
 
 
 class Proved(NamedTuple):
     shard: Shard
     problem: str | None
+    offsets: Sequence[tuple[int, int]] = ()
+    """The numbers of some records, and the bytes at which they start."""
 
 
 def pack_shards(job: Job, totals: Totals, position: int) -> Iterator[tuple[int, int, Packing]]:
@@ -53,17 +57,27 @@ def pack_shards(job: Job, totals: Totals, position: int) -> Iterator[tuple[int, 
             )
         for index, cuts in own:
             name = shard_name(split, index, total, options.compression)
-            yield (before + index) // a_page, before + index, Packing(name, split, cuts)
+            packing = Packing(
+                name, split, cuts, 0 if options.compression else MOST_OFFSETS // total
+            )
+            yield (before + index) // a_page, before + index, packing
         before += total
 
 
 def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
+    shard, problem, known = _proved(job, totals, packing)
+    return Proved(
+        shard, problem, thinned_offsets(known, (shard.records, shard.bytes), packing.most_offsets)
+    )
+
+
+def _proved(job: Job, totals: Totals, packing: Packing) -> Proved:
     plan, name = totals.plan, packing.name
     folder = staging.building_folder(job, plan.base.manifest)
     job.watcher.advance(0)
     if not (early := _early.get(job.id, {}).pop(_identity(packing.cuts), None)):
         return _join_and_prove(job, plan, packing, folder, job.watcher.advance)
-    shard, problem = early.result()
+    shard, problem, offsets = early.result()
     # Renamed, so that the bytes which TensorFlow has read are the ones published.
     source, target = storage.join(job.scratch, shard.name), storage.join(folder, name)
     os.makedirs(folder, exist_ok=True)
@@ -71,7 +85,7 @@ def join_and_prove(job: Job, totals: Totals, packing: Packing) -> Proved:
     if job.options.index:
         os.rename(shards.index_of(source), shards.index_of(target))
     job.watcher.advance(shard.records)
-    return Proved(dataclasses.replace(shard, name=name), problem)
+    return Proved(dataclasses.replace(shard, name=name), problem, offsets)
 
 
 class EarlyShards:
@@ -120,15 +134,15 @@ def _identity(cuts: list[Cut]) -> tuple[Any, ...]:
 def _join_and_prove(
     job: Job, plan: Plan, packing: Packing, folder: str, advance: Callable[[int], None]
 ) -> Proved:
-    options, (name, split, cuts) = job.options, packing
+    options, (name, split, cuts, _) = job.options, packing
     path = storage.join(folder, name)
     advance(0)
     joiner = Joiner(job.parts, part_format(job), len(plan.leaves), options.compression)
-    nbytes, digests = joiner.join(cuts, path)
+    nbytes, digests, offsets = joiner.join(cuts, path)
     shard = Shard(name, split, sum(cut.stop - cut.start for cut in cuts), nbytes, digests)
     if not options.verify:
         advance(shard.records)
-        return Proved(shard, None)
+        return Proved(shard, None, offsets)
     parts = [cut.part for cut in cuts]
     size = max(1, sum(p.plain_bytes for p in parts) // max(1, sum(p.records for p in parts)))
     witnesses, first = list[Witness](), 0
@@ -139,4 +153,4 @@ def _join_and_prove(
     claim = proving.Claim(
         path, shard, plan.schema_spec, options.compression, size, witnesses=witnesses
     )
-    return Proved(shard, proving.check(claim, advance))
+    return Proved(shard, proving.check(claim, advance), offsets)

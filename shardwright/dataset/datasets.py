@@ -1,54 +1,71 @@
 """Finding a data set's shards and schema, without TensorFlow."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+from shardwright import storage
+from shardwright.dataset.choices import split_list
 from shardwright.dataset.consistency import shard_lists
 from shardwright.dataset.manifest import read_manifest
+from shardwright.dataset.runs import MOST_OFFSETS, OFFSETS, Stored, offsets_in
 from shardwright.errors import SourceError, UsageError
 from shardwright.inspection.finding import Paths, dataset_at, find_files, in_split
 from shardwright.records.frames import sniff
-from shardwright.records.inflating import Codec
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.schema import Schema
+from shardwright.storage import File
+from shardwright.storage.threads import map_ahead
 
 Spans = int | str | Iterable[int | str] | None
+Splits = str | Sequence[str]
 
 
 class Shards(NamedTuple):
-    """One split, ready to read."""
+    """Some splits, ready to read."""
 
-    paths: list[str]
+    stored: Stored
     schema: Schema
-    compression: Codec
-    counts: list[int] | None
-    """Each shard's records, if that is known."""
-    record_bytes: int
-    """About how large one record is."""
-    is_own: bool = False
 
 
 def open_split(
-    path: Paths, split: str = "train", spans: Spans = None, schema: object = None
+    path: Paths, split: Splits = "train", spans: Spans = None, schema: object = None
 ) -> Shards:
-    folder = own_folder(path, spans, schema)
+    folder, splits = own_folder(path, spans, schema), split_list(split)
     if folder is None:
-        return _open_foreign_split(path, split, schema)
+        return _open_foreign_split(path, splits, schema)
     manifest = read_manifest(folder)
     chosen = manifest.select(spans)
-    paths = manifest.shard_paths(folder, split, [span.name for span in chosen])
-    sizes = [span.splits[split] for span in chosen if split in span.splits]
-    lists = shard_lists(folder, manifest, chosen)
-    counts = [shard.records for listed in lists for shard in listed.shards if shard.split == split]
-    record_bytes = max(size.record_bytes for size in sizes) if sizes else 1
-    return Shards(paths, manifest.dataset_schema, manifest.compression, counts, record_bytes, True)
+    names = [span.name for span in chosen]
+    paths = [path for name in splits for path in manifest.shard_paths(folder, name, names)]
+    sizes = [span.splits[name] for span in chosen for name in splits if name in span.splits]
+    listed = [shard for one in shard_lists(folder, manifest, chosen) for shard in one.shards]
+    counts = [shard.records for name in splits for shard in listed if shard.split == name]
+    record_bytes = max((size.record_bytes for size in sizes), default=1)
+    stored = Stored(paths, manifest.compression, counts, record_bytes, True)
+    return Shards(stored, manifest.dataset_schema)
 
 
-def files(path: Paths, split: str = "train", *, spans: Spans = None) -> list[str]:
+def with_offsets(stored: Stored) -> Stored:
+    """With those that the spans of a data set have noted."""
+    if stored.compression or len(stored.paths) > MOST_OFFSETS:
+        return stored
+
+    def read(span: str) -> tuple[str, dict[str, Any]]:
+        try:
+            return span, offsets_in(storage.read_bytes(storage.join(span, OFFSETS)))
+        except FileNotFoundError:
+            return span, {}
+
+    found = dict(map_ahead(read, dict.fromkeys(map(storage.parent, stored.paths))))
+    offsets = [found[storage.parent(path)].get(storage.basename(path)) for path in stored.paths]
+    return stored._replace(offsets=offsets)
+
+
+def files(path: Paths, split: Splits = "train", *, spans: Spans = None) -> list[str]:
     """The paths of a split's shards, in order, for any TFRecord reader."""
     if own_folder(path, spans):
-        return open_split(path, split, spans).paths
-    return [file.path for file in in_split(find_files(path), split)]
+        return open_split(path, split, spans).stored.paths
+    return [file.path for file in _in_splits(find_files(path), split_list(split))]
 
 
 def schema(path: Paths) -> Schema:
@@ -70,11 +87,15 @@ def own_folder(path: Paths, spans: Spans = None, schema: object = None) -> str |
     return folder
 
 
-def _open_foreign_split(path: Paths, split: str, schema: object) -> Shards:
+def _in_splits(every: Sequence[File], splits: list[str]) -> list[File]:
+    return list(dict.fromkeys(file for name in splits for file in in_split(every, name)))
+
+
+def _open_foreign_split(path: Paths, splits: list[str], schema: object) -> Shards:
     from shardwright.inspection.opening import open_foreign, refuse_unparsable
 
     every = find_files(path)
-    chosen = [file for file in in_split(every, split) if file.size]
+    chosen = [file for file in _in_splits(every, splits) if file.size]
     codecs = {sniff(file.path)[0]: file.path for file in chosen}
     # All splits have a say, so that they load alike.
     foreign = open_foreign(every, schema)
@@ -92,4 +113,5 @@ def _open_foreign_split(path: Paths, split: str, schema: object) -> Shards:
     counts = [rows[file] for file in chosen] if census.complete else None
     record_bytes = sum(one.end.offset for one in census.files) // max(1, sum(rows.values()))
     paths = [file.path for file in chosen]
-    return Shards(paths, foreign.schema, next(iter(codecs), None), counts, max(1, record_bytes))
+    stored = Stored(paths, next(iter(codecs), None), counts, max(1, record_bytes))
+    return Shards(stored, foreign.schema)

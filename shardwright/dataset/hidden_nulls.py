@@ -12,36 +12,24 @@ from shardwright.schemas.layout import Leaf, Route, mask_name
 Guard = dict[str, Any]
 
 
-def guards_for(all_leaves: list[Leaf], used: set[str]) -> list[Guard]:
-    """For each mask that is not `used`, what `parser` needs to refuse a null under it."""
+def masked_leaves(all_leaves: list[Leaf]) -> list[Guard]:
+    """Each leaf with each mask that it needs, and the other masks that may show the same nulls."""
     masks = {leaf.route: leaf.key for leaf in all_leaves if leaf.is_mask}
     masks |= {leaf.route: mask_name(leaf.key) for leaf in all_leaves if leaf.optional}
-    guards = []
-    for leaf in all_leaves:
-        if leaf.is_mask or leaf.key not in used:
-            continue
+    found = []
+    for leaf in (leaf for leaf in all_leaves if not leaf.is_mask):
         routes = [
             route for end in range(len(leaf.route)) if (route := leaf.route[: end + 1]) in masks
         ]
-        for route in routes:
-            if masks[route] in used or _shows_null(leaf, route):
-                continue
+        for route in (route for route in routes if not _shows_null(leaf, route)):
             kept = {
                 masks[other]: widths
                 for other in routes
-                if masks[other] in used and (widths := _widths(route, other))
+                if other != route and (widths := _widths(route, other))
             }
-            complaint = (
-                f"`{leaf.key}` holds nulls in this split, and the structure would give a made-up "
-                f"zero or empty value for each. Add `{masks[route]}` to the structure and filter "
-                "or weigh by it, or convert again with the nulls filled, as by a `default` in the "
-                "schema."
-            )
             whole = leaf.key if len(route) == 1 else None
-            guards.append(
-                {"mask": masks[route], "kept": kept, "whole": whole, "complaint": complaint}
-            )
-    return guards
+            found.append({"name": leaf.key, "mask": masks[route], "kept": kept, "whole": whole})
+    return found
 
 
 def _shows_null(leaf: Leaf, route: Route) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pydantic import Field, ValidationError
 
 from shardwright import storage
+from shardwright.dataset.choices import choose_spans
 from shardwright.errors import OutputError, SchemaError, UsageError, suggest
 from shardwright.schemas import documents, dtypes
 from shardwright.schemas.documents import Compression, Document
@@ -121,15 +122,9 @@ class Manifest(Document):
         return list(pa.ipc.read_schema(pa.py_buffer(serialized))) if serialized else []
 
     def select(self, spans: Any = None) -> list[Span]:
-        """The spans with these numbers or names; all of them for None."""
-        if spans is None:
-            return self.spans
-        wanted = [spans] if isinstance(spans, int | str) else list(spans)
-        for one in wanted:
-            if not any(one in (span.number, span.name) for span in self.spans):
-                names = [span.name for span in self.spans]
-                raise UsageError(f"there is no span {one!r}. The data set has: {', '.join(names)}.")
-        return [span for span in self.spans if span.number in wanted or span.name in wanted]
+        """The spans with these numbers or names, or the latest few; all of them for None."""
+        chosen = set(choose_spans([span.name for span in self.spans], spans))
+        return [span for span in self.spans if span.name in chosen]
 
     def shard_paths(self, folder: str, split: str, spans: Any = None) -> list[str]:
         if split not in self.splits:

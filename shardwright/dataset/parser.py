@@ -3,97 +3,20 @@
 A layout describes the records. It has a leaf for each tensor, and a structure that nests them.
 """
 
-import itertools
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+from shardwright.dataset.padding import padded
+from shardwright.dataset.reading import as_written
 
 Layout = dict[str, Any]
 Leaf = dict[str, Any]
 
 _WIRE_DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
 _PARSE_BYTES = 2 << 20
-_SHUFFLE_BYTES = 256 << 20
 _PREVIEW_BYTES = 64 << 20
-_MOST_WORKERS = 1 << 14
-
-_as_written = tf.autograph.experimental.do_not_convert
-
-
-def read(
-    paths: Sequence[str],
-    counts: Sequence[int] | None,
-    compression: str | None,
-    record_bytes: int,
-    seed: int | None = None,
-    share: tuple[int, int] | None = None,
-    open_shard: Callable[..., Any] = tf.data.TFRecordDataset,
-) -> tf.data.Dataset:
-    """Serialized records: in order, or with a seed, shuffled anew for each epoch.
-
-    A `share` is a number of workers and one's own index. It is cut by each record's place in the
-    split, before any shuffling, so that nothing a worker does can change it.
-    """
-
-    def records_of(path: tf.Tensor) -> tf.data.Dataset:
-        return open_shard(path, (compression or "").upper(), buffer_size=1 << 20)
-
-    def share_of(path: tf.Tensor, first: tf.Tensor, own: tf.Tensor) -> tf.data.Dataset:
-        # The branches also hide the reader from tf.distribute, which would deal out whole shards.
-        return tf.cond(
-            own[0] > 1,
-            lambda: records_of(path).shard(own[0], (own[1] - first) % own[0]),
-            lambda: records_of(path),
-        )
-
-    names = tf.constant([os.fsencode(path) for path in paths], tf.string)
-    if seed is None:
-        records = tf.data.Dataset.from_tensor_slices(names).flat_map(_as_written(records_of))
-        return records.shard(*share) if share else records
-    firsts = list(itertools.accumulate(counts or [1] * len(paths), initial=0))[:-1]
-    placed = tf.data.Dataset.from_tensor_slices((names, tf.constant(firsts, tf.int64)))
-    shares = tf.data.Dataset.from_tensors(tf.constant(share, tf.int64)) if share else _dealt_share()
-    shards = shares.flat_map(_as_written(lambda own: placed.map(lambda *shard: (*shard, own))))
-    records = shards.shuffle(max(1, len(paths)), seed).interleave(_as_written(share_of), 8)
-    return records.shuffle(max(2, min(100_000, _SHUFFLE_BYTES // record_bytes)), seed)
-
-
-def _dealt_share() -> tf.data.Dataset:
-    """One element: the share that tf.distribute gives this worker, or else the whole.
-
-    Automatic sharding deals out whatever feeds a file reader. Here that is the numbers from zero,
-    so the first is the worker's index, and the step to the next is the number of workers.
-    """
-
-    def as_if_read(name: tf.Tensor) -> tf.data.Dataset:
-        return tf.data.Dataset.from_tensors(name).concatenate(tf.data.TFRecordDataset(name).take(0))
-
-    def share(names: tf.Tensor) -> tf.Tensor:
-        numbers = tf.strings.to_number(names, tf.int64)
-        return tf.stack([numbers[1] - numbers[0], numbers[0]])
-
-    names = tf.data.Dataset.from_tensor_slices(tf.as_string(tf.range(2 * _MOST_WORKERS)))
-    return names.flat_map(_as_written(as_if_read)).take(2).batch(2).map(_as_written(share))
-
-
-def with_length(
-    dataset: tf.data.Dataset, records: int | None, batch_size: int | None, drop_remainder: bool
-) -> tf.data.Dataset:
-    if records is None:
-        return dataset
-    whole, rest = divmod(records, batch_size or 1)
-    elements = whole + (rest > 0 and not drop_remainder)
-    return dataset.apply(tf.data.experimental.assert_cardinality(elements))
-
-
-def with_sharding(dataset: tf.data.Dataset, shuffled: bool, is_share: bool) -> tf.data.Dataset:
-    """Says how tf.distribute may divide it. Only what is in order can be divided at its end."""
-    options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
-    chosen = policy.OFF if is_share else policy.AUTO if shuffled else policy.DATA
-    options.experimental_distribute.auto_shard_policy = chosen
-    return dataset.with_options(options)
 
 
 def first_hidden_null(records: tf.data.Dataset, layout: Layout, record_bytes: int) -> str | None:
@@ -109,7 +32,7 @@ def first_hidden_null(records: tf.data.Dataset, layout: Layout, record_bytes: in
         return tf.stack([_hides_a_null(tensors, guard) for guard in guards])
 
     batches = records.take(1 + _PREVIEW_BYTES // record_bytes).batch(_parse_size(record_bytes))
-    for found in batches.map(_as_written(hidden)).filter(tf.reduce_any).take(1):
+    for found in batches.map(as_written(hidden)).filter(tf.reduce_any).take(1):
         return str(guards[found.numpy().argmax()]["complaint"])
     return None
 
@@ -138,32 +61,47 @@ def to_tensors(
     batch_size: int | None = None,
     drop_remainder: bool = False,
     decoders: dict[str, Callable[[Any], Any]] | None = None,
+    **padding: Any,
 ) -> tf.data.Dataset:
     """Parses in batches, which is several times faster, even to yield single records."""
 
-    @_as_written
-    def parse_batch(batch: tf.Tensor) -> dict[str, Any]:
-        tensors = parse(batch, layout)
-        for guard in layout["guards"]:
-            tf.debugging.Assert(~_hides_a_null(tensors, guard), [guard["complaint"]])
-        return tensors
+    def element(tensors: dict[str, Any]) -> Any:
+        return finish(tensors, layout, decoders or {}, bool(batch_size), **padding)
 
-    @_as_written
-    def finish(tensors: dict[str, Any]) -> Any:
-        decoded = {name: decode(tensors[name]) for name, decode in (decoders or {}).items()}
-        return nest(layout["structure"], tensors | decoded)
-
+    if batch_size:
+        batches = records.batch(batch_size, drop_remainder)
+        whole = as_written(lambda batch: element(parse_guarded(batch, layout)))
+        return batches.map(whole, tf.data.AUTOTUNE)
     # In place of `unbatch`, behind which tf.distribute does not look for the source.
-    singly = _as_written(tf.data.Dataset.from_tensor_slices)
-    size = batch_size or _parse_size(record_bytes)
-    batches = records.batch(size, drop_remainder=bool(batch_size) and drop_remainder)
-    parsed = batches.map(parse_batch, tf.data.AUTOTUNE)
+    singly = as_written(tf.data.Dataset.from_tensor_slices)
+    batches = records.batch(_parse_size(record_bytes))
+    parsed = batches.map(as_written(lambda batch: parse_guarded(batch, layout)), tf.data.AUTOTUNE)
     # A list's spec stays ragged after unbatching, until a function has returned it.
-    specs = tf.nest.flatten(parsed.element_spec)
-    if batch_size or decoders or any(type(s) is not tf.TensorSpec for s in specs):
-        parsed = parsed if batch_size else parsed.flat_map(singly)
-        return parsed.map(finish, tf.data.AUTOTUNE if decoders else None)
-    return parsed.flat_map(_as_written(lambda tensors: singly(finish(tensors))))
+    is_ragged = any(type(s) is not tf.TensorSpec for s in tf.nest.flatten(parsed.element_spec))
+    if decoders or is_ragged or padding.get("pad_to"):
+        threads = tf.data.AUTOTUNE if decoders else None
+        return parsed.flat_map(singly).map(as_written(element), threads)
+    return parsed.flat_map(as_written(lambda tensors: singly(element(tensors))))
+
+
+def parse_guarded(serialized: tf.Tensor, layout: Layout) -> dict[str, Any]:
+    """`parse`, which fails at a null that the structure would hide."""
+    tensors = parse(serialized, layout)
+    for guard in layout["guards"]:
+        tf.debugging.Assert(~_hides_a_null(tensors, guard), [guard["complaint"]])
+    return tensors
+
+
+def finish(
+    tensors: dict[str, Any],
+    layout: Layout,
+    decoders: dict[str, Callable[[Any], Any]],
+    is_batch: bool = True,
+    **padding: Any,
+) -> Any:
+    """Parsed tensors as an element of `load`: decoded, padded and nested."""
+    decoded = {name: decode(tensors[name]) for name, decode in decoders.items()}
+    return nest(layout["structure"], padded(tensors | decoded, layout, is_batch, **padding))
 
 
 def nest(structure: Any, tensors: dict[str, Any]) -> Any:
@@ -179,7 +117,7 @@ def parse(serialized: tf.Tensor, layout: Layout) -> dict[str, Any]:
     context: dict[str, Any] = {}
     feature_lists: dict[str, Any] = {}
     for leaf in layout["leaves"]:
-        (feature_lists if leaf["steps"] else context).update(_specs(leaf))
+        (feature_lists if leaf["steps"] else context).update(specs_of(leaf))
     if layout["record"] == "sequence":
         parsed, lists, _ = tf.io.parse_sequence_example(serialized, context, feature_lists)
         parsed.update(lists)
@@ -201,7 +139,7 @@ def parse(serialized: tf.Tensor, layout: Layout) -> dict[str, Any]:
     return tensors
 
 
-def _specs(leaf: Leaf) -> dict[str, Any]:
+def specs_of(leaf: Leaf) -> dict[str, Any]:
     dtype, shape, fill = _WIRE_DTYPES[leaf["kind"]], leaf["shape"], leaf["fill"]
     specs = {
         key: tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64) for key in leaf["lengths"]
@@ -256,8 +194,8 @@ def _ragged(stored: Any, lengths: list[tf.RaggedTensor], leaf: Leaf) -> tf.Ragge
     elif len(axes) < leaf["ragged_rank"]:
         axes.append(stored.nested_row_lengths()[-1] // (leaf["dense_size"] * len(leaf["fill"])))
     tensor = tf.reshape(_values(flat, leaf), [-1, *leaf["shape"][len(axes) :]])
-    for size, axis in reversed(list(zip(leaf["shape"], axes, strict=False))):
-        if size is None:
+    for depth, axis in reversed(list(enumerate(axes))):
+        if (size := leaf["shape"][depth]) is None:
             tensor = tf.RaggedTensor.from_row_lengths(tensor, axis, validate=False)
         else:
             tensor = tf.RaggedTensor.from_uniform_row_length(tensor, size, validate=False)

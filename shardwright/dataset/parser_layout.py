@@ -4,33 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.dataset.hidden_nulls import guards_for
-from shardwright.errors import UsageError, suggest
+from shardwright.dataset.choices import choose_layout
+from shardwright.dataset.hidden_nulls import masked_leaves
 from shardwright.records.columns import fill_value
-from shardwright.schemas.declared import as_lists
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema, Structure, names_in
 
 
-def parser_layout(schema: Schema, structure: Structure = None) -> dict[str, Any]:
-    """The structure asked for, else the schema's, else a dict; and only the leaves in it."""
+def catalogue_of(schema: Schema) -> dict[str, Any]:
+    """All that the records hold, for `choose_layout`."""
     all_leaves = leaves(schema)
-    tree = _tree(all_leaves)
-    wanted = schema.structure if structure is None else as_lists(structure)
-    nested = tree if wanted is None else _resolve(wanted, _by_name(tree))
-    used = set(names_in(nested))
-    if not used:
-        raise UsageError("the structure names no feature.")
-    guards = guards_for(all_leaves, used)
-    parsed = used | {guard["mask"] for guard in guards}
-    described = [describe(leaf) for leaf in all_leaves]
     return {
         "record": schema.record,
-        "leaves": [leaf for leaf in described if {leaf["name"], leaf["mask"]} & parsed],
-        "guards": guards,
-        "structure": nested,
+        "structure": schema.structure,
+        "tree": _tree(all_leaves),
+        "masked": masked_leaves(all_leaves),
+        "leaves": [describe(leaf) for leaf in all_leaves],
     }
+
+
+def parser_layout(
+    schema: Schema, structure: Structure = None, label: Structure = None
+) -> dict[str, Any]:
+    return choose_layout(catalogue_of(schema), structure, label)
 
 
 def decoding_features(schema: Schema, layout: dict[str, Any]) -> dict[str, Feature]:
@@ -46,6 +43,7 @@ def decoding_features(schema: Schema, layout: dict[str, Any]) -> dict[str, Featu
 def describe(leaf: Leaf) -> dict[str, Any]:
     return {
         "name": leaf.key,
+        "feature": leaf.key.rpartition(mask_name(""))[0] if leaf.is_mask else leaf.key,
         "dtype": leaf.dtype.loaded,
         "shape": list(leaf.shape),
         "key": leaf.values_key,
@@ -84,26 +82,3 @@ def _tree(all_leaves: list[Leaf]) -> dict[str, Any]:
         if leaf.optional and leaf.default is None:
             branch[mask_name(leaf.path[-1])] = mask_name(leaf.key)
     return tree
-
-
-def _by_name(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Every branch and leaf, a field as `struct/field`."""
-    named = {}
-    for name, branch in tree.items():
-        if isinstance(branch, dict):
-            named.update(_by_name(branch, f"{prefix}{name}/"))
-        named[prefix + name] = branch
-    return named
-
-
-def _resolve(structure: Structure, named: dict[str, Any]) -> Any:
-    if isinstance(structure, dict):
-        return {key: _resolve(inner, named) for key, inner in structure.items()}
-    if isinstance(structure, list):
-        return [_resolve(inner, named) for inner in structure]
-    if structure not in named:
-        raise UsageError(
-            f"the structure names {structure!r}, which is not a feature. "
-            + suggest(str(structure), named)
-        )
-    return named[structure]

@@ -11,8 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright import process, storage
+from shardwright.dataset.runs import GONE
+from shardwright.errors import OutputError
 
 _BANNER = re.compile(rb"([IWE]0000 00:00:|WARNING: All log messages before absl).*\n")
+_COPY_BYTES = 16 << 20
 _importing = threading.Lock()
 
 
@@ -42,19 +45,36 @@ def _without_banners() -> Iterator[None]:
 
 
 def shard_opener(paths: list[str]) -> Any:
-    """TFRecordDataset, or for an object store the same over a temporary copy of each shard."""
+    """TensorFlow's own reader, or that over temporary copies of what it cannot reach."""
     tf = tensorflow()
-    if not any(map(storage.is_remote, paths)):
-        return tf.data.TFRecordDataset
+    from shardwright.dataset.reading import open_range
 
-    def copy_of(path: bytes) -> Iterator[str]:
-        # Resumed, which removes the copy, only when the last record has been read from it.
-        with storage.local_copy(path.decode()) as copy:
-            yield copy
+    # TensorFlow knows no emulator, and would go to the real service.
+    unreachable = ("s3://", "gs://") if os.environ.get("STORAGE_EMULATOR_HOST") else ("s3://",)
+    if not any(path.startswith(unreachable) for path in paths):
+        return open_range
 
-    def open_shard(path: Any, compression: str, buffer_size: int) -> Any:
+    def open_copy(path: Any, start: Any, stop: Any, compression: str) -> Any:
         name = tf.TensorSpec([], tf.string)
-        copies = tf.data.Dataset.from_generator(copy_of, args=[path], output_signature=name)
-        return copies.flat_map(lambda copy: tf.data.TFRecordDataset(copy, compression, buffer_size))
+        copies = tf.data.Dataset.from_generator(
+            _copy_of, args=[path, start, stop], output_signature=name
+        )
+        zero = tf.constant(0, tf.int64)
+        return copies.flat_map(lambda copy: open_range(copy, zero, zero - 1, compression))
 
-    return open_shard
+    return open_copy
+
+
+def _copy_of(path: bytes, start: int, stop: int) -> Iterator[str]:
+    """Resumed or closed, which removes the copy, only when its records have been read."""
+    if storage.stat(path.decode()) is None:
+        raise OutputError(path.decode() + GONE)
+    with (
+        tempfile.NamedTemporaryFile(prefix="shardwright-") as copy,
+        storage.open_input(path.decode()) as file,
+    ):
+        stop = file.size() if stop < 0 else stop
+        for at in range(start, stop, _COPY_BYTES):
+            copy.write(file.read_at(min(_COPY_BYTES, stop - at), at))
+        copy.flush()
+        yield copy.name

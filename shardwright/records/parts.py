@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 from isal import isal_zlib
+from pydantic import Field
 
 from shardwright import storage
 from shardwright.errors import OutputError, ShardwrightError
@@ -21,6 +22,7 @@ from shardwright.schemas.documents import Compression, Document
 
 _GZIP_LEVEL = 2
 _GZIP_HEADER_BITS = 31
+_MOST_OFFSETS = 128
 
 
 class Address(NamedTuple):
@@ -42,6 +44,9 @@ class Part(Document):
     digests: str
     marks_checksum: str | None = None
     witnesses: Address | None = None
+    stride: int = 1
+    offsets: list[int] = Field(default_factory=list)
+    """Where every `stride`th record starts, before compression."""
 
 
 @dataclass(frozen=True)
@@ -128,10 +133,15 @@ class _OpenPart(contextlib.ExitStack):
         self._digests = digests.Digests(leaves)
         self._marks_hash = xxhash.xxh3_64()
         self._records = self._plain_bytes = 0
+        self._stride, self._offsets = 1, list[int]()
 
     def add(self, data: Array, offsets: Offsets, hashes: Array) -> None:
         self.file.write(data[offsets[0] : offsets[-1]])
         self._digests.add(hashes)
+        while self._records + len(offsets) - 1 > self._stride * _MOST_OFFSETS:
+            self._stride, self._offsets = 2 * self._stride, self._offsets[::2]
+        noted = offsets[-self._records % self._stride : -1 : self._stride]
+        self._offsets += (noted - offsets[0] + self._plain_bytes).tolist()
         self._records += len(offsets) - 1
         self._plain_bytes += int(offsets[-1] - offsets[0])
         if self._marks:
@@ -150,6 +160,8 @@ class _OpenPart(contextlib.ExitStack):
             plain_bytes=self._plain_bytes,
             digests=self._digests.to_text(),
             marks_checksum=self._marks_hash.hexdigest() if self._marks else None,
+            stride=self._stride,
+            offsets=self._offsets,
         )
 
 

@@ -71,14 +71,21 @@ def index_of(shard_path: str) -> str:
     return shard_path.removesuffix(".tfrecord") + ".index"
 
 
+class Joined(NamedTuple):
+    bytes: int
+    digests: str
+    offsets: list[tuple[int, int]]
+    """The numbers of some records and the bytes at which they start, before compression."""
+
+
 class Joiner(NamedTuple):
     parts_folder: str
     form: PartFormat
     leaves: int
     compression: Compression
 
-    def join(self, cuts: list[Cut], path: str) -> tuple[int, str]:
-        """Writes one shard, with its index if the parts kept sizes. Gives its size and digests."""
+    def join(self, cuts: list[Cut], path: str) -> Joined:
+        """Writes one shard, with its index if the parts kept sizes."""
         digests = Digests(self.leaves)
         ranges = []
         for cut in cuts:
@@ -104,7 +111,7 @@ class Joiner(NamedTuple):
             size = shard.size
         if self.form.sizes:
             self._write_index(cuts, index_of(path))
-        return size, digests.to_text()
+        return Joined(size, digests.to_text(), list(_offsets(cuts, ranges)))
 
     def _path(self, cut: Cut) -> str:
         return storage.join(self.parts_folder, cut.part.file)
@@ -128,6 +135,18 @@ class Joiner(NamedTuple):
                 pyarrow.csv.write_csv(pa.record_batch(lines, ["offset", "length"]), text, options)
                 sink.write(text.getvalue())
                 position = int(offsets[-1])
+
+
+def _offsets(cuts: list[Cut], ranges: list[tuple[str, int, int]]) -> Iterator[tuple[int, int]]:
+    records = position = 0
+    for index, (part, start, stop) in enumerate(cuts):
+        _, first_byte, size = ranges[index]
+        yield records, position
+        for at in range(start // part.stride + 1, len(part.offsets)):
+            if at * part.stride >= stop:
+                break
+            yield records + at * part.stride - start, position + part.offsets[at] - first_byte
+        records, position = records + stop - start, position + size
 
 
 def _blocks(path: str, start: int, size: int, step: int = _COPY_BYTES) -> Iterator[pa.Buffer]:

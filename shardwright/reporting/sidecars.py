@@ -2,20 +2,25 @@
 
 import hashlib
 import importlib.resources
+import inspect
 import json
+import re
 from typing import Any
 
-from shardwright.dataset.parser_layout import decoding_features, parser_layout
+from shardwright.dataset.parser_layout import catalogue_of
+from shardwright.errors import some, suggest
 from shardwright.reporting import detection, tfds
 from shardwright.reporting.merging import merge
 from shardwright.reporting.page import page
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.reporting.statistics import Statistics, statistics
 from shardwright.reporting.templating import render
+from shardwright.schemas.layout import Leaf
 from shardwright.schemas.pbtxt import to_pbtxt
 from shardwright.schemas.schema import Schema
 
 REPORT = "report.html"
+_READER_MODULES = ("choices", "runs", "reading", "padding", "parser", "loader")
 
 
 def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
@@ -24,7 +29,7 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
     texts = {
         "schema.yaml": schema.to_yaml(),
         "schema.pbtxt": to_pbtxt(schema, leaves),
-        "reader.py": _reader_source(schema, finished.schema_spec, span.name),
+        "reader.py": _reader_source(schema, leaves, finished.schema_spec, span.name),
     }
     if (label_map := detection.label_map(schema)) is not None:
         texts["label_map.pbtxt"] = label_map
@@ -45,16 +50,20 @@ def _feature_a_line(numbers: Statistics) -> str:
     return f'{{"records": {numbers["records"]}, "features": {{\n' + ",\n".join(lines) + "\n}}\n"
 
 
-def _reader_source(schema: Schema, schema_spec: dict[str, Any], span: str) -> str:
-    """`reader.py`: the parser that `load` uses, with one data set's layout."""
-    layout = parser_layout(schema)
-    decoded = decoding_features(schema, layout)
+def _reader_source(
+    schema: Schema, leaves: list[Leaf], schema_spec: dict[str, Any], span: str
+) -> str:
+    """`reader.py`: the code behind `load`, with one data set's catalogue."""
+    decoded = {one.key: one.feature for one in leaves if one.feature.decodes and not one.is_mask}
     decoders = {key: own for key, one in decoded.items() if (own := one.standalone_decoder())}
-    modules = ["shardwright.dataset.parser", *dict.fromkeys(own[0] for own in decoders.values())]
+    modules = [f"shardwright.dataset.{name}" for name in _READER_MODULES]
+    modules += dict.fromkeys(own[0] for own in decoders.values())
     return render(
         "reader.py.jinja",
-        parser="\n\n".join(map(_code_of, modules)),
-        layout=layout,
+        code="\n\n".join(
+            [inspect.getsource(suggest), inspect.getsource(some), *map(_code_of, modules)]
+        ),
+        catalogue=catalogue_of(schema),
         decoders=decoders,
         undecoded=[key for key in decoded if key not in decoders],
         span=span,
@@ -63,7 +72,7 @@ def _reader_source(schema: Schema, schema_spec: dict[str, Any], span: str) -> st
 
 
 def _code_of(module: str) -> str:
-    """Read as text, since importing it would import TensorFlow."""
+    """Read as text, since importing it would import TensorFlow. What it imports is copied too."""
     package, _, name = module.rpartition(".")
     source = (importlib.resources.files(package) / f"{name}.py").read_text("utf-8")
-    return source.split('"""', 2)[2].lstrip("\n")
+    return re.sub(r"(?m)^from shardwright.*\n", "", source.split('"""', 2)[2]).lstrip("\n")

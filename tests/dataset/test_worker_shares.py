@@ -22,14 +22,18 @@ def out(tmp_path_factory):
 
 def check(dataset_of):
     """Each worker has a seed of its own, and has peeked another number of times."""
+    shares = []
     for worker in range(WORKERS):
         dataset = dataset_of(worker)
         for _ in range(worker % 2):
             next(iter(dataset))
         first, second = (np.hstack(list(dataset)).tolist() for _ in range(2))
 
-        assert sorted(first) == sorted(second) == list(range(worker, RECORDS, WORKERS))
+        assert sorted(first) == sorted(second)
         assert first != second
+        shares.append(first)
+    assert [len(share) for share in shares] == [51, 51, 51, 50]
+    assert sorted(np.hstack(shares)) == list(range(RECORDS))
 
 
 def test_shares_from_an_input_context(out):
