@@ -16,6 +16,7 @@ _HOMES = {
     "inspect": "inspection.report",
     "diagnose": "inspection.diagnosis",
     "WriteDataset": "transforms.write_dataset",
+    "encode": "conversion.encode",
     "load": "dataset.load",
     "files": "dataset.datasets",
     "schema": "dataset.datasets",

@@ -15,8 +15,6 @@ from shardwright.conversion.convert_task import check_rows
 from shardwright.conversion.element_columns import column_from, doubt_about
 from shardwright.dataset import marks
 from shardwright.errors import BadRecordsError, UsageError, some
-from shardwright.records import kernels
-from shardwright.records.columns import shred
 from shardwright.records.encoder import Encoder
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
@@ -53,12 +51,16 @@ class _Checked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _InMemory(Source):
+class InMemory(Source):
     name: ClassVar[str] = "batch"
     suffixes: ClassVar[tuple[str, ...]] = ()
 
     rows: Any = None
     folder: str = ""
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [Piece(_UNIT, 0, len(self.rows))]
 
     def describe(self, unit: Unit) -> Description:
         return Description(infer_columns(self.rows.schema), len(self.rows), self.rows.nbytes)
@@ -119,10 +121,7 @@ class Checker:
                     "dtype and shape, a label's `names`, or `drop: true`. WriteDataset infers them."
                 )
             encoder = Encoder(dataclasses.replace(one.schema, features=one.features))
-            columns = shred(one.rows, encoder.leaves)
-            data, offsets = encoder.write(encoder.measure(columns, len(one.rows)))
-            starts, stops = offsets[:-1] + kernels.HEADER, offsets[1:] - kernels.FOOTER
-            yield list(map(data.tobytes().__getitem__, map(slice, starts.tolist(), stops.tolist())))
+            yield encoder.serialize(one.rows)
 
     def _checked(self, elements: list[Any], takes_marks: bool) -> Iterator[_Checked | Rejected]:
         records = []
@@ -167,11 +166,8 @@ class Checker:
         if (schema := self._schemas.get(key)) is None:
             schema = self._schema_for(arrow, takes_marks, is_python)
             self._schemas = {key: schema}
-        source, pieces = (
-            _InMemory(self.declared, rows=rows, folder=self.folder),
-            [Piece(_UNIT, 0, len(rows))],
-        )
-        features = dict(schema.features)
+        source = InMemory(self.declared, rows=rows, folder=self.folder)
+        features, pieces = dict(schema.features), source.pieces
         if unsettled := {n: one for n, one in features.items() if one.is_unsettled}:
             found = discovery.discover(source, pieces, unsettled, lambda rows: None)
             features |= {name: _with_nulls_of(unsettled[name], found[name]) for name in found}

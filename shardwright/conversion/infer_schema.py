@@ -175,6 +175,7 @@ def unsettled(plan: Plan) -> dict[str, Feature]:
     return {
         name: feature
         for name, feature in features.items()
+        if name not in plan.settled
         if (feature.source or name) in plan.survey.unsure or feature.is_unsettled
     }
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardwright import storage
+from shardwright.conversion import like
 from shardwright.conversion.options import Options, flag
 from shardwright.conversion.progress import Watcher, watcher_of
 from shardwright.conversion.user_code import UserCode
@@ -58,6 +59,8 @@ class Job:
     def of(cls, sources: tuple[str, ...], output: str, options: Options, **more: Any) -> "Job":
         """Reads the schema and the code that the options name."""
         declared = Declared.read(options.schema_)
+        if options.like:
+            options, declared = like.applied(options, declared)
         folders = more.pop("code_folders", {})
         code: dict[str, Any] = {
             name: UserCode.of(given, flag(name), folders.get(name, ""))
@@ -94,6 +97,12 @@ class Job:
         return self.options.group_by or self.declared.group_by
 
     @property
+    def is_closed(self) -> bool:
+        """Whether only the features that the schema names are stored."""
+        names_any = not all(spec.get("drop") for spec in self.declared.features.values())
+        return bool(self.options.like) or (self.options.strict and names_any)
+
+    @property
     def splits_by_place(self) -> bool:
         options = self.options
         return bool(options.shares) and not (options.split_by or self.group_by or options.stratify)
@@ -121,6 +130,8 @@ class Job:
         kind, settings = source_named(format), options.source_settings
         if unused := [flag(name) for name in settings if name not in kind.takes]:
             raise UsageError(f"{some(unused)} cannot be used with a source in {format} format.")
+        if self.declared.null and "null" in kind.takes:
+            settings = {"null": tuple(self.declared.null)} | settings
         source = kind(declared, columns, self.scratch, settings)
         storage.lend_scratch(self)
         storage.lend_scratch(source)

@@ -33,6 +33,8 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
     named_in_file = (values.keys() - given.keys()) & {*CODE_OPTIONS}
     folders = {name: storage.parent(storage.absolute(path)) for name in named_in_file}
     values |= given
+    if isinstance(given.get("like"), str | os.PathLike):
+        values["like"] = _place("like", given["like"], "")
     in_file = values.pop("source", None)
     if source is None and in_file is None:
         raise UsageError("no source is given. Name one, or a --job file with `source:`.")
@@ -71,7 +73,7 @@ def _read_file(path: str) -> dict[str, Any]:
             )
     if "source" in values:
         values["source"] = _resolved(values["source"], base)
-    for name in ("output", "schema"):
+    for name in ("output", "schema", "like"):
         if isinstance(values.get(name), str):
             values[name] = _place(name, values[name], base)
     return values

@@ -157,6 +157,10 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     schema_: Any = option(None, "a whole or partial schema, in YAML", "FILE", alias="schema")
+    like: str | None = option(
+        None, "use this data set's schema, label ids and image settings", "DATASET"
+    )
+    strict: bool = option(False, "write the schema's features and no other key", meaning=True)
     format: Annotated[str | None, Lower] = option(None, "the kind of source, if in doubt", "NAME")
     columns: Names | None = option(None, "keep only these columns", "A,B", min_length=1)
     header: Names | None = option(

@@ -93,6 +93,8 @@ class Plan:
     conflicts: list[str] = field(default_factory=list)
     helpers: dict[str, Feature] = field(default_factory=dict)
     """Features that only split or order the rows."""
+    settled: frozenset[str] = frozenset()
+    """The features that were taken from another data set, so that the values have no say."""
     rows: int = 0
     value_bytes: int = 0
     """About how large the values of all the source's rows are, as they will be stored."""

@@ -1,9 +1,8 @@
 """From a survey and the options to the features of a run."""
 
 import dataclasses
-import re
 
-from shardwright.conversion import label_ids, media_features
+from shardwright.conversion import label_ids, like, media_features, strict
 from shardwright.conversion.conflicts import refuse_idle_cuts, refuse_outvoted, refuse_overridden
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import MAX_SPLITS, flag
@@ -12,7 +11,7 @@ from shardwright.dataset.parser_layout import parser_layout
 from shardwright.errors import SchemaError, UsageError, count, some, suggest
 from shardwright.schemas import drift, dtypes, text_order
 from shardwright.schemas.features import NULL, Feature, Label, Spec, Struct, Tensor
-from shardwright.schemas.schema import Schema, Structure, names_in
+from shardwright.schemas.schema import Schema, Structure, feature_of, names_in, pruned
 from shardwright.schemas.targets import target_of
 from shardwright.sources.batches import column_of
 from shardwright.sources.discovery import TextForms
@@ -41,9 +40,11 @@ def with_features(job: Job, plan: Plan) -> Plan:
     options, declared = job.options, job.declared
     survey, published = plan.survey, plan.base.schema_to_keep
     known = published.features if published else {}
+    taken, notes = like.features_for(declared, survey)
+    expected = {*survey.variants, *known, *declared.whole}
     for name, spec in declared.features.items():
         # A column to drop may be gone from later files, but at first it is more likely misspelt.
-        if name not in survey.variants and name not in known and not (spec.get("drop") and known):
+        if name not in expected and not (spec.get("drop") and (known or taken)):
             column = declared.column_of(name)
             raise UsageError(
                 f"{declared.origin} names {column!r}, which the source lacks. "
@@ -58,11 +59,15 @@ def with_features(job: Job, plan: Plan) -> Plan:
         ]
     else:
         names = [n for n in survey.variants if not declared.features.get(n, {}).get("drop")]
+        names = [
+            n for n in names if n not in taken and (n in declared.features or not job.is_closed)
+        ]
     _refuse_other_spellings(survey, names)
+    names = [*taken, *names]
     keys = [_named(job, survey, key, "group_by")[0] for key in job.group_by]
     features, conflicts = dict[str, Feature](), []
     for name in dict.fromkeys([*(key for key in keys if key not in names), *names]):
-        if (feature := survey.feature(name)) is None:
+        if (feature := taken.get(name) or survey.feature(name)) is None:
             conflicts.append(survey.conflict(name))
         elif name in keys:
             features[name] = _scalar(feature, name, "group_by").but(nullable=())
@@ -73,8 +78,17 @@ def with_features(job: Job, plan: Plan) -> Plan:
     refuse_overridden(job, survey, features, known)
     if not names:
         raise UsageError("no feature is left to store. Check --columns and the schema's `drop`.")
-    helpers = _helpers(job, survey, features)
-    return dataclasses.replace(plan, schema=Schema(features), helpers=helpers, conflicts=conflicts)
+    if options.strict and job.is_closed:
+        features, said = strict.as_named(features, declared)
+        notes += said
+    return dataclasses.replace(
+        plan,
+        schema=Schema(features),
+        helpers=_helpers(job, survey, features),
+        conflicts=conflicts,
+        notes=plan.notes + notes,
+        settled=frozenset(taken),
+    )
 
 
 def _refuse_other_spellings(survey: Survey, names: list[str]) -> None:
@@ -248,7 +262,7 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
     features |= {key: features[key].but(nullable=()) for key in keys if key in features}
     record = job.declared.record or ("sequence" if keys else survey.record)
     sequence = job.options.sequence or record == "sequence"
-    structure = job.declared.structure
+    structure = pruned(job.declared.structure, set(job.declared.whole).difference(features))
     if structure is None and _is_kept(survey.structure, features):
         structure = survey.structure
     window = job.options.window or job.declared.window
@@ -264,6 +278,8 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
     schema = dataclasses.replace(schema, features=media_features.completed(schema.features))
     if not draft.conflicts:
         parser_layout(schema)
+    if job.options.strict:
+        strict.refuse_extra_keys(schema)
     return Schema.from_spec(schema.to_spec())
 
 
@@ -277,8 +293,7 @@ def _with_default(feature: Feature, published: Feature | None) -> Feature:
 def _is_kept(structure: Structure, features: dict[str, Feature]) -> bool:
     """Whether all that a source's own structure names is still there."""
     return structure is not None and all(
-        name in features or re.sub(r"__valid(_\d+)?$", "", name.split("/")[0]) in features
-        for name in names_in(structure)
+        name in features or feature_of(name) in features for name in names_in(structure)
     )
 
 

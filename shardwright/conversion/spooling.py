@@ -13,7 +13,8 @@ from shardwright.dataset.manifest import is_dataset, read_manifest
 from shardwright.errors import SourceError, UsageError, count, show_bytes, suggest
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
-from shardwright.schemas.schema import Structure, names_in
+from shardwright.schemas.schema import names_in, renamed
+from shardwright.sources import lifted_fields
 from shardwright.sources.python import feeding, spool
 from shardwright.sources.python.nesting import Nesting
 from shardwright.sources.python.source import Spooled
@@ -77,7 +78,7 @@ def spooler_for(job: Job, whole: bool = True) -> Spooler:
     if job.code and isinstance(asked.structure, list):
         # It names the parts of a tuple for the function too.
         columns = {name: asked.column_of(name) for name in names_in(asked.structure)}
-        declared = dataclasses.replace(declared, structure=_renamed(asked.structure, columns))
+        declared = dataclasses.replace(declared, structure=renamed(asked.structure, columns))
     return Spooler(job.scratch, declared, functools.partial(is_used, job), whole)
 
 
@@ -105,6 +106,10 @@ def is_used(job: Job, column: str) -> bool:
     names = (*(options.columns or ()), *job.group_by, *options.order_by, *options.split_by)
     if column in (*names, *map(declared.column_of, names), *declared.path_ids):
         return True
+    if any(column in lifted_fields.holders_of(one) for one in lifted_fields.asked_of(declared)):
+        return True
+    if job.is_closed and not declared.specs_for(column).keys() & declared.features.keys():
+        return False
     specs = declared.specs_for(column).values()
     return not options.columns and not all(spec.get("drop") for spec in specs)
 
@@ -142,19 +147,10 @@ def _with_nesting(job: Job, nesting: Nesting, spooled: spool.Spool) -> Declared:
             specs[name] = {"place": "context"} | specs.get(name, {})
     structure = declared.structure
     if structure is None:
-        structure = _renamed(nesting.structure, {c: name for name, (c, _) in features.items()})
+        structure = renamed(nesting.structure, {c: name for name, (c, _) in features.items()})
         for name in names_in(structure) if structure is not None else ():
             # A null would load as zero, since the user's nesting has no place for its mask.
             if features[name][0] in spooled.tally.unsure and "default" not in specs.get(name, {}):
                 specs[name] = {"nullable": False} | specs.get(name, {})
     record = "sequence" if has_steps else declared.record
     return dataclasses.replace(declared, features=specs, structure=structure, record=record)
-
-
-def _renamed(structure: Structure, names: dict[str, str]) -> Structure:
-    """With features' names in place of columns', and without those that are left out."""
-    if not isinstance(structure, dict | list):
-        return names.get(structure)
-    pairs = structure.items() if isinstance(structure, dict) else enumerate(structure)
-    kept = {key: new for key, inner in pairs if (new := _renamed(inner, names)) is not None}
-    return (kept if isinstance(structure, dict) else list(kept.values())) or None

@@ -5,16 +5,18 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from shardwright import storage
 from shardwright.conversion.job import Job
+from shardwright.conversion.load_line import load_line, training_notes
 from shardwright.conversion.result import Result
 from shardwright.conversion.totals import Totals
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import count, some
 from shardwright.schemas.dtypes import DType
-from shardwright.schemas.features import NULL
 from shardwright.schemas.features.base import show_shape
 from shardwright.schemas.layout import Leaf, leaves
 from shardwright.sources.batches import column_of
+from shardwright.sources.lifted_fields import holders_of
 
 _MOST_LISTED = 1000
 
@@ -45,13 +47,15 @@ def result_of(job: Job, manifest: Manifest) -> Result:
         },
         verified=bool(span and span.verified),
         notes=list(_loading_notes(values)) if span else [],
-        load=_load_line(job, manifest),
+        load=load_line(job.output, manifest),
     )
 
 
 def full_result(job: Job, totals: Totals, manifest: Manifest, notes: list[str]) -> Result:
     plan, result = totals.plan, result_of(job, manifest)
     before = plan.base.manifest.spans if plan.base.manifest else []
+    if result.span:
+        notes = [*notes, *training_notes(storage.join(job.output, result.span), plan.schema)]
     return result.model_copy(
         update={
             "repairs": dict(totals.repairs),
@@ -84,7 +88,9 @@ def _left_out(job: Job, totals: Totals) -> Iterator[str]:
     if passed := counts["left_out"] - early - counts["short_steps"]:
         yield f"Left out {count(passed, 'step')} that no window reaches at --stride {plan.stride}."
     used = {column_of(name, feature) for name, feature in plan.schema.features.items()}
-    if unused := [column for column in plan.survey.columns if column not in used]:
+    lifted_from = {holder for column in used for holder in holders_of(column)}
+    others = (column for column in plan.survey.columns if column not in used)
+    if unused := [f"the rest of {one}" if one in lifted_from else one for one in others]:
         yield f"Left out {count(len(unused), 'column')}: {some(unused, 12)}."
     plan = plan.of_source
     if job.options.limit and plan.rows == job.options.limit:
@@ -107,12 +113,3 @@ def _decimal_form(dtype: DType) -> str:
     if dtype.loaded == "string":
         return "text"
     return f"an int64 that counts units of {Decimal(1).scaleb(-dtype.arrow.scale):f}"
-
-
-def _load_line(job: Job, manifest: Manifest) -> str:
-    split = "train" if "train" in manifest.splits else manifest.splits[0]
-    schema = manifest.dataset_schema
-    kinds = [schema.features.get(name, NULL).type for name in ("image", "label")]
-    for_keras = kinds == ["image", "label"] and schema.structure is None
-    structure = ', structure=("image", "label")' if for_keras else ""
-    return f"ds = shardwright.load({job.output!r}, split={split!r}{structure})"

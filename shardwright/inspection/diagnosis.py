@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardwright import storage
+from shardwright.dataset.manifest import is_dataset, read_manifest
 from shardwright.errors import UsageError, count, some, suggest
 from shardwright.inspection import mismatches
 from shardwright.inspection.census import Census, Key, take_census
@@ -14,6 +16,7 @@ from shardwright.inspection.mismatches import FIXED, SPEC_CLASSES, class_of
 from shardwright.inspection.report import find
 from shardwright.inspection.specs import feature_code, program, quoted, shape_for
 from shardwright.records.inflating import Codec
+from shardwright.schemas.layout import leaves
 
 Spec = Mapping[str, Any]
 
@@ -86,8 +89,24 @@ def diagnose(
         causes = {one.cause for one in diagnosis.mismatches}
         if census.complete or (causes and _UNKNOWN not in causes):
             break
+    _name_float32(diagnosis, [file.path for file in found.files[:1]], {**context, **(steps or {})})
     diagnosis.mismatches += [Mismatch(None, "damage", f"{one} is missing") for one in found.missing]
     return diagnosis
+
+
+def _name_float32(diagnosis: Diagnosis, shards: list[str], spec: Spec) -> None:
+    """Our own float64 is raw bytes, which a consumer that cannot change would rather not have."""
+    wrong = [one for one in diagnosis.mismatches if one.cause == "wrong dtype"]
+    if not (wrong and is_dataset(folder := storage.parent(storage.parent(shards[0])))):
+        return
+    stored = leaves(read_manifest(folder).dataset_schema)
+    raw = {leaf.values_key for leaf in stored if leaf.dtype.name == "float64"}
+    for one in wrong:
+        if (getattr(spec[str(one.feature)], "value_key", None) or one.feature) in raw:
+            one.message += (
+                ". It is float64, kept exactly as raw bytes: decode_raw it as tf.float64, or "
+                "convert with --float32 to store a float_list"
+            )
 
 
 def _read_spec(spec: Any) -> tuple[Spec, Spec | None]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.records import kernels
-from shardwright.records.columns import Column, Strings
+from shardwright.records.columns import Column, Strings, shred
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array, Mask, Offsets
 from shardwright.schemas.layout import Leaf, leaves
@@ -80,6 +81,12 @@ class Encoder:
                 kernels.write(tuple(wire), cursors, out)
         kernels.frame(offsets, out)
         return out, offsets
+
+    def serialize(self, checked: pa.RecordBatch) -> list[bytes]:
+        """Each record without its frame."""
+        data, offsets = self.write(self.measure(shred(checked, self.leaves), len(checked)))
+        starts, stops = offsets[:-1] + kernels.HEADER, offsets[1:] - kernels.FOOTER
+        return list(map(data.tobytes().__getitem__, map(slice, starts.tolist(), stops.tolist())))
 
     def _lower(self, leaf: Leaf, column: Column, records: int) -> Iterator[_WireColumn]:
         steps, levels = (

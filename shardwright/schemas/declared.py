@@ -33,6 +33,10 @@ class Declared:
     """What each column of single values is declared to be after the user's function."""
     nesting: Structure = None
     """That of the Python source which the user's function is given."""
+    whole: tuple[str, ...] = ()
+    """The features of the data set that this one is to be like, in which nothing is inferred."""
+    null: list[str] | None = None
+    """The cells that meant null in that data set's source."""
 
     @classmethod
     def read(cls, schema: Any) -> "Declared":
@@ -127,6 +131,16 @@ class Declared:
     @property
     def path_ids(self) -> list[str]:
         return [name for path in self.paths.values() for name in path_templates.columns_in(path)]
+
+    def awaits_nulls(self, column: str) -> bool:
+        """Whether pandas' NaN is a null: it has a default, is a label, or had nulls in training."""
+        return any(
+            spec.get("default") is not None
+            or spec.get("type") == "label"
+            or "names" in spec
+            or (name in self.whole and spec.get("nullable") is True)
+            for name, spec in self.specs_for(column).items()
+        )
 
     def column_of(self, name: str) -> str:
         return str(self.features.get(name, {}).get("from", name))

@@ -2,21 +2,22 @@
 
 import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
 import yaml
 from pydantic import ValidationError
 
-from shardwright.errors import SchemaError
+from shardwright.errors import SchemaError, UsageError, suggest
 from shardwright.schemas import documents
 from shardwright.schemas.documents import FLOAT
 from shardwright.schemas.features import Feature
 
 Structure = Any
 """Feature names nested in lists, which load as tuples, and in dicts."""
+Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class Schema:
     def is_constant(self, name: str) -> bool:
         """Whether a group holds this feature once, instead of once a row."""
         return name in self.group_by or self.features[name].place == "context"
+
+    def without(self, names: Names) -> "Schema":
+        gone = [names] if isinstance(names, str) else list(names or ())
+        for name in (name for name in gone if name not in self.features):
+            raise UsageError(f"without: {name!r} is no feature. {suggest(name, self.features)}")
+        if not (kept := {name: one for name, one in self.features.items() if name not in gone}):
+            raise UsageError("without: no feature would be left.")
+        return replace(self, features=kept, structure=pruned(self.structure, gone))
 
     def arrow_schema(self) -> pa.Schema:
         """The schema of checked batches of records."""
@@ -137,3 +146,26 @@ def names_in(structure: Structure) -> Iterator[Any]:
             yield from names_in(inner)
     else:
         yield structure
+
+
+def renamed(structure: Structure, names: dict[str, str]) -> Structure:
+    """With features' names in place of columns', and without those that are left out."""
+    if not isinstance(structure, dict | list):
+        return names.get(structure)
+    pairs = structure.items() if isinstance(structure, dict) else enumerate(structure)
+    kept = {key: new for key, inner in pairs if (new := renamed(inner, names)) is not None}
+    return (kept if isinstance(structure, dict) else list(kept.values())) or None
+
+
+def feature_of(name: str) -> str:
+    """That of a field or a mask."""
+    return re.sub(r"__valid(_\d+)?$", "", name.split("/")[0])
+
+
+def pruned(structure: Structure, gone: Collection[str]) -> Structure:
+    """Without these features. Of inputs and a label that is gone, the inputs remain as they are."""
+    if not gone or structure is None:
+        return structure
+    names = (name for name in names_in(structure) if not {name, feature_of(name)} & {*gone})
+    kept = renamed(structure, {name: name for name in names})
+    return kept[0] if isinstance(kept, list) and len(kept) == 1 < len(structure) else kept

@@ -10,6 +10,7 @@ from shardwright.errors import SourceError
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
+from shardwright.sources.lifted_fields import holders_of, with_fields
 from shardwright.sources.path_columns import to_read, with_paths
 from shardwright.sources.portions import in_portions
 from shardwright.storage import File
@@ -24,10 +25,14 @@ def read_batches(
 ) -> Iterator[Batch]:
     columns = list(dict.fromkeys(column_of(name, one) for name, one in features.items()))
     rows = 0
-    read = to_read(source, pieces, columns)
+    fields = [one.source for one in features.values() if one.source and holders_of(one.source)]
+    holders = (name for field in fields for name in holders_of(field))
+    read = list(dict.fromkeys([*to_read(source, pieces, columns), *holders]))
     batches = placed(
         dataclasses.replace(source, features=features).read(pieces, read), pieces, read
     )
+    if fields:
+        batches = (dataclasses.replace(b, columns=with_fields(b.columns, fields)) for b in batches)
     for batch in in_portions(_coalesced(with_paths(batches, source, pieces, columns)), features):
         rows += len(batch.columns)
         yield batch

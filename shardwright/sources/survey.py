@@ -12,6 +12,7 @@ from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, unify
 from shardwright.schemas.schema import schema_line
 from shardwright.schemas.split_names import split_in
+from shardwright.sources import lifted_fields
 from shardwright.sources.base import Description
 from shardwright.sources.layout_series import series_of, stem_of
 
@@ -57,7 +58,7 @@ class Survey:
 
     @classmethod
     def of(cls, described: list[tuple[str, Description]], declared: Declared) -> "Survey":
-        survey = cls()
+        survey, asked = cls(), lifted_fields.asked_of(declared)
         alike: dict[object, list[tuple[str, Description]]] = {}
         for name, description in described:
             survey._add_remarks(description.remarks)
@@ -72,6 +73,11 @@ class Survey:
                 survey.nbytes += description.nbytes
         for units in alike.values():
             example, description = units[0]
+            if (lifted := lifted_fields.described(description, asked)) is not description:
+                unsure = survey.unsure.intersection
+                added = lifted.features.keys() - description.features.keys()
+                survey.unsure |= {one for one in added if unsure(lifted_fields.holders_of(one))}
+                description = lifted
             survey.columns |= dict.fromkeys(description.features)
             survey._add_types({one.name: one for one in description.arrow or ()})
             for split in description.splits or ("",):

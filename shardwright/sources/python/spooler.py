@@ -76,7 +76,9 @@ class Spooler:
             self.nesting = self.nesting or Nesting(nest, self._declared, True, self._whole)
             columns = self._wanted(self.nesting.split_batch(nest))
             columns = {
-                name: tables.settle_nan(tables.as_column(name, column), self._awaits_nulls(name))
+                name: tables.settle_nan(
+                    tables.as_column(name, column), self._declared.awaits_nulls(name)
+                )
                 for name, column in columns.items()
             }
             rows = tables.common_length(columns)
@@ -156,13 +158,6 @@ class Spooler:
                     name,
                 )
         return {name: marks.feature_of(mark) for name, mark in found.items()}
-
-    def _awaits_nulls(self, column: str) -> bool:
-        """Whether the schema gives it a default, or a type in which NaN cannot be a value."""
-        return any(
-            spec.get("default") is not None or spec.get("type") == "label" or "names" in spec
-            for spec in self._declared.specs_for(column).values()
-        )
 
     def _wanted(self, columns: dict[str, Column]) -> dict[str, Column]:
         """Features that the job leaves out need not be storable."""
