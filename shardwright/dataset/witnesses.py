@@ -106,6 +106,8 @@ class Sampler:
         if not feature.keeps_values:
             return iter(())
         shape = feature.stored().shape
+        if (separator := getattr(feature, "separator", None)) and not _rank(cell.type):
+            cell = _divided(cell, separator)
         if (_rank(cell.type) == len(shape) and 1 not in shape) or _unwrapped(cell).null_count:
             return self._run(cell, feature, shape, route, path, 0, most)
         return self._flat(cell, feature, (*route, *shape), path, most)
@@ -188,6 +190,12 @@ class Sampler:
         size = max(1, most // 3)
         middle = (self._random.randrange(length - size + 1), size)
         return [(0, size), middle, (length - size, size)] if most > 2 else [middle]
+
+
+def _divided(cell: pa.Array, separator: str) -> pa.Array:
+    (text,) = _unwrapped(cell).cast(pa.string()).to_pylist()
+    names = text and [name.strip() for name in text.split(separator) if name.strip()]
+    return pa.array([None if text is None else names or []], pa.list_(pa.string()))
 
 
 def _rank(arrow: pa.DataType) -> float:

@@ -88,7 +88,7 @@ class _Slots(NamedTuple):
 
 
 def _check_feature(source: pa.Array, feature: Feature, top: _Slots) -> pa.Array:
-    column = _Column(arrays.plain(source), feature, feature.stored(), top)
+    column = _Column(feature.in_lists(arrays.plain(source)), feature, feature.stored(), top)
     if not column.stored.shape and not arrays.is_list(column.source.type):
         return column.descend(column.source, 0, top)
     aligned, misfits = axes.align(column.source, column.stored.shape)

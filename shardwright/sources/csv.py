@@ -2,6 +2,8 @@
 
 import bisect
 import contextlib
+import dataclasses
+import functools
 import io
 import itertools
 import re
@@ -16,6 +18,7 @@ import xxhash
 from shardwright import storage
 from shardwright.codecs.signatures import has_media_suffix, read_head
 from shardwright.errors import SourceError, count, some
+from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.schemas.schema import names_in
@@ -109,6 +112,8 @@ class Csv(RangedSource):
         features: dict[str, Feature | str] = {}
         for name, one in columns:
             specs = self.declared.specs_for(name).values()
+            if name in self._lists:
+                one = dataclasses.replace(one, kinds=frozenset(), has_values=True, has_nulls=False)
             typing = (spec for spec in specs if "dtype" in spec or "parse" in spec)
             feature = one.feature([str(spec.get("dtype", "date32")) for spec in typing])
             dtypes, labels = self.declared.later_dtypes(name), self._later_labels(name)
@@ -151,7 +156,7 @@ class Csv(RangedSource):
                         cells = pa.RecordBatch.from_arrays(texts, cells.column_names)
                     skip, end = max(0, start - position), min(len(cells), stop - position)
                     if skip < end:
-                        rows, problems = _typed(cells[skip:end], note, users)
+                        rows, problems = _typed(cells[skip:end], note, users, self._lists)
                         problems += [
                             Problem(row - skip, "the row", why)
                             for row, why in misfits.items()
@@ -167,6 +172,14 @@ class Csv(RangedSource):
         is_label = column in self.declared.later_labels and self.declared.later_specs.get(column)
         return [Label.model_construct(names=names)] if is_label else []
 
+    @functools.cached_property
+    def _lists(self) -> set[str]:
+        """The columns of several labels. An empty cell has none, unless `--null` has a say."""
+        declared = self.declared
+        specs = [(declared.column_of(name), spec) for name, spec in declared.features.items()]
+        specs += [(column, spec) for column, own in declared.later_specs.items() for spec in own]
+        return {c for c, spec in specs if spec.get("separator") and "null" not in self.settings}
+
     @property
     def _long_delimiter(self) -> str:
         signs: str = self.settings.get("delimiter", "")
@@ -176,6 +189,7 @@ class Csv(RangedSource):
     def _spelt(self) -> list[str]:
         """The columns that the job names."""
         spelt = [*map(self.declared.column_of, self.declared.features), *(self.columns or ())]
+        spelt += self.declared.path_ids
         return spelt + [name for name in names_in(self.declared.structure) if name]
 
     def _names(self, header: list[str], guesses: list[Guess]) -> list[str]:
@@ -271,11 +285,13 @@ def _blocks(file: pa.NativeFile, dialect: Dialect, marks: list[tuple[int, int]])
 
 
 def _typed(
-    cells: pa.RecordBatch, note: _Note, users: dict[str, list[Feature]]
+    cells: pa.RecordBatch, note: _Note, users: dict[str, list[Feature]], lists: set[str]
 ) -> tuple[pa.RecordBatch, list[Problem]]:
     columns, problems = {}, []
     for name, (kind, is_tidy), column in zip(note.names, note.kinds, cells.columns, strict=True):
-        if name in users:
+        if name in users and name in lists:
+            columns[name] = pc.coalesce(column, arrays.from_texts([""]).cast(column.type)[0])
+        elif name in users:
             columns[name] = csv_types.typed(column, kind, is_tidy, users[name])
             problems += [
                 Problem(row, name, _GROUPED) for row in csv_types.grouped(column, kind, users[name])

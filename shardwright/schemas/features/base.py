@@ -166,6 +166,10 @@ class Feature(BaseModel):
         """With what must stay as it is in a data set that is added to."""
         return self
 
+    def in_lists(self, column: pa.Array) -> pa.Array:
+        """The source's column, with a list for each value that stands for one."""
+        return column
+
     def without_missing(self, values: pa.Array) -> pa.Array:
         """The source's values, with a null for each that stands for one."""
         return values

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -34,6 +34,10 @@ class Label(Feature):
     """The source's numbers are positions in `names`, even though some names are numbers."""
     missing: tuple[str, ...] = ()
     """The source's values that stand for a null."""
+    separator: str | None = Field(default=None, min_length=1)
+    """The source's text is a list of names, with this between them."""
+    multi_hot: bool = False
+    """A list loads as a 0 or a 1 for each name."""
     from_numbers: bool = Field(default=False, exclude=True)
     """Some file holds nothing but numbers for it."""
 
@@ -66,7 +70,11 @@ class Label(Feature):
 
     @classmethod
     def declare(cls, inferred: Feature, spec: Spec) -> Feature:
+        if spec.get("separator") and not inferred.shape:
+            inferred = inferred.but(shape=(None,))
         label = super().declare(inferred, spec)
+        if not label.shape and (spec.get("multi_hot") or spec.get("separator")):
+            raise ValueError("only a list of names has a `separator` or is `multi_hot`")
         if "missing" in spec and "nullable" not in spec:
             label = label.with_nulls(len(label.shape))
         is_number = isinstance(inferred, Tensor) and inferred.value_type.is_number
@@ -98,6 +106,18 @@ class Label(Feature):
         if self.names is None:
             raise ValueError("give the label its `names`")
         return self
+
+    def in_lists(self, column: pa.Array) -> pa.Array:
+        if not self.separator or arrays.is_list(column.type) or pa.types.is_null(column.type):
+            return column
+        texts = as_names(column, lambda bad, why: None)
+        offsets, names = arrays.open_lists(pc.split_pattern(texts, self.separator))
+        names = pc.utf8_trim_whitespace(names)
+        kept = arrays.numbers_of(pc.binary_length(names)) > 0
+        names = names.filter(arrays.from_numbers(kept))
+        return arrays.variable_lists(
+            arrays.offsets_from(kept)[offsets], names, arrays.validity(texts)
+        )
 
     def without_missing(self, values: pa.Array) -> pa.Array:
         if not self.missing:
@@ -141,6 +161,24 @@ class Label(Feature):
         why += "; declare `ids: true` if it is a position, or `missing` for a null" * is_number
         flag(valid & ~arrays.validity(found), lambda index: f"{casting.show(texts, index)} {why}")
         return arrays.from_numbers(arrays.numbers_of(found).astype(np.int64), valid)
+
+    @property
+    def decodes(self) -> bool:
+        return self.multi_hot
+
+    def decoder(self, **load_options: Any) -> Callable[[Any], Any]:
+        from shardwright.schemas.features.multi_hot import multi_hot
+
+        return functools.partial(multi_hot, label=self.standalone_decoder()[2])
+
+    def standalone_decoder(self) -> tuple[str, str, Spec]:
+        return f"{__package__}.multi_hot", "multi_hot", {"classes": max(1, len(self.class_names))}
+
+    def prover(self) -> None:
+        return None
+
+    def tfds_feature(self, formats: Collection[str]) -> None:
+        """It reads the ids."""
 
     def unify(self, other: Self) -> Self | None:
         both = super().unify(other)
