@@ -12,7 +12,8 @@ import tensorflow as tf
 
 import shardwright as sw
 from tests.sounds import decoded, encoded, tone, write
-from tests.support import column, loaded, rejections, span_file, write_parquet
+from tests.stores import point_at, shards_in, upload
+from tests.support import column, loaded, rejections, shard_bytes, span_file, write_parquet
 
 
 def spec_of(source, name="audio", **options):
@@ -171,3 +172,15 @@ def test_a_function_that_leaves_sound_alone_changes_no_byte(digits, tmp_path):
     assert sorted(column(tmp_path, "audio", decode=False)) == sorted(
         column(out, "audio", decode=False)
     )
+
+
+def test_dask_and_a_bucket_give_the_same_shards(
+    digits, dask_cluster, s3_endpoint, monkeypatch, out
+):
+    source, direct, _ = digits
+    beam_options = [f"--dask_client_address={dask_cluster}"]
+    sw.convert(source, out, runner="dask", beam_options=beam_options, verify=False)
+    assert shard_bytes(out) == shard_bytes(direct)
+    bucket = point_at(monkeypatch, "s3", s3_endpoint)
+    assert sw.convert(upload(source, f"{bucket}/in"), f"{bucket}/out").verified
+    assert shards_in(f"{bucket}/out") == shard_bytes(direct)
