@@ -7,19 +7,20 @@ from shardwright.dataset.listing import Reach, Walk
 from shardwright.errors import SourceError, some
 from shardwright.sources import registry
 from shardwright.sources.base import Listed
-from shardwright.sources.listing import Listing, Park
+from shardwright.sources.listing import Kind, Listing, Park
 
 
 def with_archives_opened(listing: Listing, format: str | None, park: Park) -> Listing:
     """Listed again with their members, and so on for the archives among those."""
     while archives := _to_open(listing, format):
-        reach, loose = listing.reach, _loose_data(listing)
+        reach, loose = listing.reach, _data_in(listing)
         opened = reach.opened | {one.file.path for one in archives}
         reach = Reach(reach.paths, reach.roles, reach.output, opened)
-        before, listing = listing, Listing.of(reach, Walk(reach), park).settled(park)
-        mixed = [end for end in loose if listing.kinds[end].files > before.kinds[end].files]
-        if mixed and (found := [one for one in archives if not one.given]):
-            raise _mixture(found, before.kinds[mixed[0]].sample[0])
+        listing = Listing.of(reach, Walk(reach), park).settled(park)
+        if loose and (found := [one for one in archives if not one.given]):
+            for name, kind in _data_in(listing).items():
+                if name in loose and kind.files > loose[name].files:
+                    raise _mixture(found, loose[name].sample[0])
     return listing
 
 
@@ -27,9 +28,7 @@ def _to_open(listing: Listing, format: str | None) -> list[Listed]:
     kinds = (kind for end, kind in listing.kinds.items() if storage.is_archive(end))
     if not any(kinds):
         return []
-    archives = _not_unpacked(listing)
-    if not archives or registry.reads_whole(archives, format):
-        return []
+    archives = registry.as_folders(_not_unpacked(listing), format)
     if format and _has_loose_files(listing, format):
         archives = [one for one in archives if one.given]
     by_name: dict[tuple[str, str | None], Listed] = {}
@@ -64,12 +63,13 @@ def _has_loose_files(listing: Listing, format: str) -> bool:
     return any(source.has_suffix(kind.sample[0].name) for kind in listing.kinds.values())
 
 
-def _loose_data(listing: Listing) -> list[str]:
-    return [
-        ending
-        for ending, kind in listing.kinds.items()
-        if not storage.is_archive(ending) and registry.is_data(ending, kind)
-    ]
+def _data_in(listing: Listing) -> dict[str, Kind]:
+    """By format."""
+    found: dict[str, Kind] = {}
+    for ending, kind in listing.kinds.items():
+        if format := registry.format_of(ending, kind):
+            found.setdefault(format, Kind(0, kind.sample)).files += kind.files
+    return found
 
 
 def _mixture(archives: Sequence[Listed], loose: Listed) -> SourceError:

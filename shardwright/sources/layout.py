@@ -166,8 +166,10 @@ class Layout:
             return lambda path: "", []
         # New files are judged beside the published ones, wherever the source now begins.
         earlier = self.published.files if self.published else {}
-        top = storage.parent(first[1]).rsplit("/", first[0].count("/"))[0]
-        start = posixpath.commonprefix([f"{top}/", *earlier]).rfind("/") + 1
+        top = storage.parent(storage.unpacked_name(first[1])).rsplit("/", first[0].count("/"))[0]
+        start = (
+            posixpath.commonprefix([f"{top}/", *map(storage.unpacked_name, earlier)]).rfind("/") + 1
+        )
         hint_at = functools.partial(_hint_at, f"{top}/", start)
         counts, examples = Counter[Hint](), dict[Hint, list[str]]()
         # What a data set holds is settled, and it must go on taking increments.
@@ -289,6 +291,7 @@ def _in_split(files: Iterable[Listed], name: str | None, alias: str | None) -> I
 
 def _hint_at(top: str, start: int, path: str) -> Hint:
     """Of the folders outside the source, which may be anyone's, only the nearest have a say."""
+    path = storage.unpacked_name(path)
     inside = len(top) if path.startswith(top) else path.rfind("/") + 1
     above = path[start:inside].split("/")[:-1]
     above = above if len(above) < 2 else list(filter(split_of, above[-2:]))
@@ -296,11 +299,11 @@ def _hint_at(top: str, start: int, path: str) -> Hint:
 
 
 def _with_tops(files: Iterable[Listed], arguments: Sequence[str]) -> Iterator[Listed]:
-    given = {split_alias(argument)[1] for argument in arguments}
+    given = {storage.unpacked_name(split_alias(argument)[1]) for argument in arguments}
 
     @functools.lru_cache(maxsize=256)
     def depth_below(folder: str) -> int | None:
-        names = folder.split("/")
+        names = storage.unpacked_name(folder).split("/")
         ends = (end for end in range(len(names), 0, -1) if "/".join(names[:end]) in given)
         return next((len(names) - end for end in ends), None)
 

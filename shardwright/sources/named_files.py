@@ -12,6 +12,7 @@ from shardwright.schemas.features.media import BadValueError
 from shardwright.sources.base import Batch, Listed, Piece, Source, reading
 from shardwright.sources.media_columns import Values
 from shardwright.storage import File
+from shardwright.storage.archives.unpacked import stat_unpacked
 from shardwright.storage.threads import map_ahead
 
 _KIND = "a file that a row names"
@@ -41,7 +42,7 @@ class NamedFile:
         # A name may really hold a backslash or a space, so it is first tried as it is.
         paths = [_joined(self._base, name) for name in dict.fromkeys([text, _tidied(text)])]
         try:
-            self.file = next(filter(None, map(storage.stat, paths)), File(paths[-1], 0, 0))
+            self.file = next(filter(None, map(stat_unpacked, paths)), File(paths[-1], 0, 0))
         except (OSError, ValueError) as error:
             with reading(paths[0], _KIND):
                 if storage.is_remote(paths[0]) or is_passing(error):
@@ -125,7 +126,7 @@ def files_near(sample: Sequence[Listed], suffixes: tuple[str, ...]) -> list[File
 def leads_to_file(folder: str, text: str) -> bool:
     """For guesses at where files lie, which never reach for another host."""
     try:
-        return "://" not in text and storage.stat(_joined(folder, _tidied(text))) is not None
+        return "://" not in text and stat_unpacked(_joined(folder, _tidied(text))) is not None
     except (OSError, ValueError) as error:
         if is_passing(error):
             raise

@@ -12,6 +12,8 @@ from shardwright.sources.unsupported import COMPRESSED, is_document, refusal, un
 
 # In the order of their claims: a table or annotations come before the images that they name.
 _SOURCES = {
+    "zarr": "arrays.zarr_source:Zarr",
+    "webdataset": "webdataset.source:WebDataset",
     "parquet": "parquet:Parquet",
     "tfrecord": "tfrecords:TFRecords",
     "arrays": "arrays.source:Arrays",
@@ -74,6 +76,8 @@ def _detect(listing: Listing) -> str:
     for ending, kind in listing.kinds.items():
         if is_document(ending) and not kind.sample[0].given:
             documents[ending] = kind
+        elif unsupported_name(ending) == "archive" and not _unless_unpacked(ending, kind, listing):
+            continue
         elif name := _claimant(kind.sample) or _unless_unpacked(ending, kind, listing):
             _add(found, name, kind)
     if not found or found.keys() & _MEDIA:
@@ -100,16 +104,21 @@ def _detect(listing: Listing) -> str:
     return readable[0]
 
 
-def reads_whole(archives: Sequence[Listed], named: str | None) -> bool:
-    """Whether they are a format's own files, and no folders."""
-    if named:
-        return source_named(named).has_suffix(archives[0].name)
-    added = (kind for kind in added_sources() if kind.has_suffix(archives[0].name))
-    return any(kind.claims(archives) for kind in added)
+def as_folders(archives: list[Listed], named: str | None) -> list[Listed]:
+    """Without those that are a format's own files, as WebDataset's shards are."""
+    for source in (
+        [source_named(named)] if named else [*added_sources(), source_named("webdataset")]
+    ):
+        own = [one for one in archives if source.has_suffix(one.name)]
+        if own and (named or source.claims(own)):
+            archives = [one for one in archives if not source.has_suffix(one.name)]
+    return archives
 
 
-def is_data(ending: str, kind: Kind) -> bool:
-    return not is_document(ending) and _claimant(kind.sample) is not None
+def format_of(ending: str, kind: Kind) -> str | None:
+    """Of files that are data by themselves."""
+    is_other = is_document(ending) or unsupported_name(ending) == "archive"
+    return None if is_other else _claimant(kind.sample)
 
 
 def _claimant(sample: Sequence[Listed]) -> str | None:

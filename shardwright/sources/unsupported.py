@@ -30,7 +30,7 @@ _FORMATS = {
     COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
-_READ = "Parquet, Arrow, CSV, JSON Lines, NumPy, HDF5, TFRecord, images, sound, COCO and Pascal VOC"
+_READ = "Parquet, Arrow, CSV, JSON Lines, NumPy, HDF5, Zarr, WebDataset, TFRecord, images, sound, COCO and Pascal VOC"
 
 
 def is_document(ending: str) -> bool:

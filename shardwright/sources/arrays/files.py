@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.errors import SourceError
+from shardwright.errors import SourceError, imported
 from shardwright.schemas.split_names import split_in, without_split
 from shardwright.sources.arrays import npy, npz
 from shardwright.sources.arrays.stored import Stored
@@ -16,9 +16,10 @@ from shardwright.sources.base import Unit, reading, suffix_of
 from shardwright.sources.python.nesting import LONE_NAME
 from shardwright.storage import File
 
-NPY, NPZ, HDF5 = ".npy", ".npz", ".h5"
+NPY, NPZ, HDF5, ZARR = ".npy", ".npz", ".h5", ".zarr"
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _SMALL_BYTES = 64 << 10
-_KINDS = {NPY: "a NumPy array", NPZ: "a NumPy archive", HDF5: "HDF5"}
+_KINDS = {NPY: "a NumPy array", NPZ: "a NumPy archive", HDF5: "HDF5", ZARR: "Zarr"}
 
 
 class Note(NamedTuple):
@@ -79,8 +80,15 @@ def stem_of(name: str) -> str:
 
 
 def _open(listed: File, files: contextlib.ExitStack) -> tuple[str, dict[str, Stored | str]]:
+    if storage.basename(listed.path) in ZARR_METADATA:
+        imported("zarr", "zarr", "Reading Zarr")
+        from shardwright.sources.arrays.zarr_arrays import open_zarr
+
+        with _reading(listed, ZARR):
+            root = storage.parent(listed.path)
+            return ZARR, open_zarr(root, stem_of(storage.unpacked_name(root)))
     suffix, is_local = suffix_of(listed.path), not storage.is_remote(listed.path)
-    kind = suffix if suffix in _KINDS else HDF5
+    kind = suffix if suffix in (NPY, NPZ) else HDF5
     with _reading(listed, kind):
         file = files.enter_context(storage.open_input(listed.path))
         if listed.size < _SMALL_BYTES:

@@ -31,6 +31,22 @@ def units_in(files: Iterable[Listed], source: Source) -> Iterator[Unit]:
     labels = classes.labels_of(files, source.known_classes, bool(source.features))
     # label=FOLDER has said all that it had to.
     units = _units((one._replace(alias=None) if labels else one for one in files), source, labels)
+    return _with_splits(units, source)
+
+
+def units_of_stores(stores: Sequence[Listed], source: Source) -> Iterator[Unit]:
+    """Folders that are each one file of arrays, as Zarr's are. Their first axis counts records."""
+    groups: Iterable[Group]
+    if any(one.alias for one in stores):
+        groups = _by_alias(stores)
+    elif stores and _are_aligned(stores):
+        groups = [[(one, None) for one in stores]]
+    else:
+        groups = ([(one, None)] for one in stores)
+    return _with_splits(map(_unit, groups), source)
+
+
+def _with_splits(units: Iterator[Unit], source: Source) -> Iterator[Unit]:
     first = list(itertools.islice(units, 1))
     is_shared = any(_holds_splits(unit, source) for unit in first)
     for unit in itertools.chain(first, units):

@@ -102,7 +102,9 @@ class Arrays(Source):
                             found[name] = values.from_numpy(
                                 stored.rows(first, last), features.from_objects
                             )
-                    yield self._batch(found, [unit], first, last - first)
+                    batch = self._batch(found, [unit], first, last - first)
+                    batch.referenced = [(0, f) for one in chosen.values() for f in one.files_read()]
+                    yield batch
 
     def _read_records(self, units: list[Unit], columns: Sequence[str]) -> Iterator[Batch]:
         """Many files to a batch, whatever their shapes."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.schemas.arrays import Array
+from shardwright.storage import File
 
 WINDOW_BYTES = 192 << 20
 """The most of one array that is held for the sake of reading its file only once."""
@@ -43,6 +44,10 @@ class Stored(ABC):
 
     def whole(self) -> Array:
         return self._read(0, self.length).reshape(self.shape)
+
+    def files_read(self) -> list[File]:
+        """Besides its own, since this was last asked."""
+        return []
 
     def check_integrity(self) -> None:  # noqa: B027
         """Checks a checksum that reading in parts would not."""
