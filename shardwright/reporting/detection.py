@@ -7,6 +7,13 @@ from shardwright.schemas.schema import Schema
 IMAGE = "image/encoded"
 CLASS = "image/object/class/label"
 CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
+BESIDE_BOXES = (
+    "image/object/mask",
+    "image/object/keypoint/",
+    "image/segmentation/",
+    "image/caption",
+)
+"""How the names start of what a reader of boxes can do without."""
 
 
 def label_map(schema: Schema) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from shardwright.dataset.manifest import Shard
+from shardwright.reporting import detection
 from shardwright.schemas.documents import Compression
 from shardwright.schemas.layout import Leaf
 from shardwright.schemas.schema import Schema
@@ -32,10 +33,21 @@ def obstacle(
         return "it reads no SequenceExample"
     if "all" in splits:
         return "it reserves the split name 'all'"
-    for leaf in leaves:
+    for leaf in _described(leaves):
         if why := _leaf_obstacle(leaf) or _type_obstacle(leaf, formats.get(leaf.key, ())):
             return f"{why}, as in {leaf.key!r}"
     return None
+
+
+def _described(leaves: list[Leaf]) -> list[Leaf]:
+    """Masks that TFDS cannot read do not keep it from the boxes."""
+    if all(leaf.key != detection.CLASS for leaf in leaves):
+        return leaves
+    optional = (leaf for leaf in leaves if leaf.key.startswith(detection.BESIDE_BOXES))
+    unread = tuple(
+        leaf.key for leaf in optional if _leaf_obstacle(leaf) or _type_obstacle(leaf, ())
+    )
+    return [leaf for leaf in leaves if not leaf.key.startswith(unread)]
 
 
 def _leaf_obstacle(leaf: Leaf) -> str | None:
@@ -78,7 +90,7 @@ def files(leaves: list[Leaf], shards: list[Shard]) -> dict[str, str]:
     }
     return {
         "dataset_info.json": json.dumps(info, indent=1) + "\n",
-        "features.json": json.dumps(_features(leaves)) + "\n",
+        "features.json": json.dumps(_features(_described(leaves))) + "\n",
         **_label_files(leaves),
     }
 

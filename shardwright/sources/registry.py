@@ -20,6 +20,7 @@ _SOURCES = {
     "arrow": "arrow:ArrowFiles",
     "coco": "detection.coco:Coco",
     "voc": "detection.voc:Voc",
+    "yolo": "detection.yolo:Yolo",
     "csv": "csv:Csv",
     "jsonl": "json.source:JsonLines",
     "images": "images.folders:ImageFolders",
@@ -86,6 +87,8 @@ def _detect(listing: Listing) -> str:
             is_read = any(source_named(name).has_suffix(ending) for name in _formats())
             if is_read and (name := _claimant(largest_first)):
                 _add(found, name, Kind(kind.files, largest_first))
+    if found.keys() & {"coco", "voc"}:
+        found.pop("yolo", None)  # The same boxes again, with less said about them.
     sources = {name: source_named(name) for name in found if name in _formats()}
     naming = {name: source for name, source in sources.items() if source.names_images}
     for (name, source), media in itertools.product(naming.items(), _MEDIA):

@@ -25,11 +25,19 @@ def decode_images(stored: Any, image: dict[str, Any]) -> Any:
     if None not in size:
         spec = tf.TensorSpec(shape, image["dtype"])
         return tf.map_fn(lambda one: _image(one, image), stored, fn_output_signature=spec)
-    return tf.map_fn(
-        lambda one: tf.RaggedTensor.from_tensor(_image(one, image)),
-        stored,
-        fn_output_signature=tf.RaggedTensorSpec([None, None, *shape[2:]], image["dtype"], 1),
-    )
+    spec = tf.RaggedTensorSpec([None, None, *shape[2:]], image["dtype"], 1)
+
+    def each(files: tf.Tensor) -> Any:
+        return tf.map_fn(
+            lambda one: tf.RaggedTensor.from_tensor(_image(one, image)),
+            files,
+            fn_output_signature=spec,
+        )
+
+    # map_fn fails on an empty list of ragged tensors, so that gets a null image for a moment.
+    if stored.shape[0]:
+        return each(stored)
+    return tf.cond(tf.size(stored) > 0, lambda: each(stored), lambda: each(tf.fill([1], ""))[:0])
 
 
 def _decode_file(file: tf.Tensor, image: dict[str, Any]) -> tf.Tensor:

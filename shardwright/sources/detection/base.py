@@ -1,14 +1,13 @@
-"""What COCO and Pascal VOC share: the features, and boxes that follow their image."""
+"""What COCO, Pascal VOC and YOLO share: the features, and annotations that follow their image."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.codecs.image.boxes import EITHER, UPRIGHT, are_inside, drawn_on
-from shardwright.codecs.image.feature import Image
-from shardwright.codecs.image.geometry import upright_points
+from shardwright.codecs.image.boxes import drawn_on
+from shardwright.codecs.image.feature import Image, Mask
 from shardwright.codecs.signatures import format_of
 from shardwright.errors import UsageError
 from shardwright.schemas import arrays
@@ -17,9 +16,8 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.sources.base import Batch, Repair, Source
 from shardwright.sources.batches import column_of
-
-if TYPE_CHECKING:
-    from shardwright.codecs.image.preparing import PreparedImage
+from shardwright.sources.detection.placement import Canvas
+from shardwright.sources.detection.shapes import MASKS, Shapes, shape_columns
 
 IMAGE = "image/encoded"
 BACKGROUND = "background"
@@ -30,6 +28,8 @@ BOX = OBJECT + "bbox"
 SIDES = tuple(f"{BOX}/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
 HEIGHT, WIDTH, FORMAT = "image/height", "image/width", "image/format"
 FILENAME, SOURCE_ID = "image/filename", "image/source_id"
+UNLISTED = "unlisted"
+UNLISTED_REMARK = f"Images that no split names are in the split {UNLISTED}."
 
 
 class Detection(Source):
@@ -38,6 +38,8 @@ class Detection(Source):
     is_table: ClassVar[bool] = False
     names_images: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = ("boxes",)
+    in_fractions: ClassVar[bool] = False
+    """Whether `read` gives fractions of the size in place of pixels."""
     extras: ClassVar[dict[str, str]]
     """The dtypes of the format's other facts about an object."""
 
@@ -74,6 +76,7 @@ class Detection(Source):
         ).items():
             columns[name] = arrays.variable_lists(offsets, values(objects, name, dtype))
         columns[LABEL] = columns[TEXT]
+        columns |= shape_columns(rows)
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def settle(self, features: dict[str, Feature]) -> dict[str, Feature]:
@@ -85,6 +88,11 @@ class Detection(Source):
             raise UsageError(
                 f"a box turned by {image.rotate:g} degrees is no box. Rotate by a multiple of 90."
             )
+        features = features | {
+            name: _following(one, image)
+            for name, one in features.items()
+            if column_of(name, one) in MASKS
+        }
         return {
             name: feature.but(
                 names=tuple(dict.fromkeys((BACKGROUND, *(feature.class_names or ()))))
@@ -111,23 +119,26 @@ class Detection(Source):
         return shown and shown.but(box_evidence=evidence)
 
     def complete(self, batch: Batch, prepared: dict[str, tuple[Any, list[Any]]]) -> None:
-        """Makes the boxes fractions of the prepared images, and the sizes those of the same."""
+        """Makes the annotations those of the prepared images, and the sizes too."""
         image, rasters = prepared[IMAGE]
         columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
         offsets, boxes, stated = _annotations_in(batch)
         kept, growth = np.ones(len(boxes), bool), np.ones(len(boxes))
+        shapes = Shapes(columns, self.features, prepared)
         for row, raster in enumerate(rasters):
             own = slice(offsets[row], offsets[row + 1])
             try:
                 if raster:
-                    boxes[own], kept[own], notes = _placed(
-                        boxes[own], stated[row], raster, image.boxes
+                    canvas = Canvas.of(
+                        raster, boxes[own], stated[row], image.boxes, self.in_fractions
                     )
-                    batch.repairs += [Repair(row, BOX, kind) for kind in notes]
+                    boxes[own], kept[own] = canvas.boxes(boxes[own])
+                    shapes.place(row, canvas, kept[own])
+                    batch.repairs += [Repair(row, BOX, kind) for kind in canvas.notes]
                     growth[own] = np.prod(raster.geometry.scaled) / np.prod(raster.source_size)
             except ValueError as error:
-                batch.problems.append(Problem(row, BOX, str(error)))
-        objects = {name: one.flatten() for name, one in columns.items() if name.startswith(OBJECT)}
+                batch.problems.append(Problem(row, getattr(error, "feature", BOX), str(error)))
+        objects = {name: columns[name].flatten() for name in (TEXT, LABEL, *self.extras)}
         objects |= {side: arrays.from_numbers(boxes[:, axis]) for axis, side in enumerate(SIDES)}
         if AREA in objects:
             objects[AREA] = arrays.from_numbers(arrays.numbers_of(objects[AREA]) * growth)
@@ -135,12 +146,23 @@ class Detection(Source):
         columns |= {
             n: arrays.variable_lists(offsets, one.filter(keep)) for n, one in objects.items()
         }
+        columns |= shapes.columns()
         sizes = np.array([one.geometry.frame if one else (0, 0) for one in rasters], np.int64)
         columns[HEIGHT], columns[WIDTH] = map(arrays.from_numbers, sizes.T)
         files = (one.value if one else b"" for one in rasters)
         formats = [(format_of(file) or "") if isinstance(file, bytes) else "raw" for file in files]
         columns[FORMAT] = arrays.from_texts(formats)
         batch.columns = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+
+def _following(mask: Feature, image: Image) -> Feature:
+    """A schema may resize or rotate the image alone."""
+    if not isinstance(mask, Mask):
+        raise UsageError(
+            "masks are moved with their image, so keep each as `type: mask`, or drop it."
+        )
+    moves = {key: getattr(image, key) for key in ("resize", "resize_mode", "rotate")}
+    return mask.but(**moves).with_pixels(image.size, mask.channels)
 
 
 def _annotations_in(batch: Batch) -> tuple[Array, Array, Array]:
@@ -151,44 +173,3 @@ def _annotations_in(batch: Batch) -> tuple[Array, Array, Array]:
         np.stack([arrays.numbers_of(columns[side].flatten()) for side in SIDES], axis=1),
         np.stack([arrays.numbers_of(columns[side]) for side in (HEIGHT, WIDTH)], axis=1),
     )
-
-
-def _placed(
-    boxes: Array, stated: Array, raster: "PreparedImage", usual: str | None
-) -> tuple[Array, Array, list[str]]:
-    """The boxes as fractions of the frame, which of them are in it, and what is worth telling."""
-    geometry, size, orientation = raster.geometry, raster.source_size, raster.orientation
-    if stated.all() and tuple(stated) not in (size, geometry.upright):
-        raise ValueError(
-            f"is drawn on an image {stated[1]:g} wide and {stated[0]:g} high, but the file is "
-            f"{size[1]} by {size[0]}; restore the image, or scale the annotations"
-        )
-    way = drawn_on(boxes, stated, size, orientation)
-    if (usual if way == EITHER else way) == UPRIGHT:
-        size, orientation = geometry.upright, 1
-    limits = np.tile(size[::-1], 2)
-    spans = boxes[:, 2:] - boxes[:, :2]
-    for wrong, why in (
-        (~are_inside(boxes, size), f"is not inside the image of {size[1]} by {size[0]}"),
-        ((spans < 0).any(axis=1), "ends before it starts"),
-    ):
-        if wrong.any():
-            left, top, right, bottom = boxes[wrong.argmax()]
-            raise ValueError(
-                f"object {wrong.argmax()}, from ({left:g}, {top:g}) to ({right:g}, {bottom:g}), "
-                f"{why}; correct it"
-            )
-    is_flat = (spans == 0).any(axis=1)
-    notes = ["box of no area"] * int(is_flat.sum())
-    if usual and way not in (None, EITHER, usual):
-        notes.append(f"boxes taken as {way}, as their stated size shows")
-    # Past the rounding that adding a width to a corner brings.
-    overshoots = ((boxes < 0) | (boxes > limits + 1e-6)).any(axis=1)
-    notes += ["box clipped to its image"] * int(overshoots.sum())
-    fractions = (boxes / limits).clip(0, 1)
-    x, y = geometry.move_points(*upright_points(fractions[:, ::2], fractions[:, 1::2], orientation))
-    moved = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
-    kept = ((moved[:, :2] <= 1) & (moved[:, 2:] >= 0)).all(axis=1)
-    moved = moved.clip(0, 1)
-    kept &= (moved[:, 2:] > moved[:, :2]).all(axis=1) | (np.ptp(x, axis=1) * np.ptp(y, axis=1) == 0)
-    return moved, kept, notes + ["box cropped away"] * int((~kept).sum())

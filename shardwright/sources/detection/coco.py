@@ -4,16 +4,18 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from shardwright import storage
 from shardwright.codecs.signatures import has_image_suffix
 from shardwright.errors import SourceError, count, some
-from shardwright.schemas.arrays import from_texts
+from shardwright.schemas.arrays import from_texts, nulls, offsets_from, variable_lists
 from shardwright.schemas.checks import Problem
+from shardwright.schemas.features import Tensor
 from shardwright.schemas.split_names import hint_of, split_in
 from shardwright.sources.base import (
     Batch,
@@ -25,15 +27,29 @@ from shardwright.sources.base import (
     reading,
     suffix_of,
 )
-from shardwright.sources.detection import base
+from shardwright.sources.detection import base, coco_companions, shapes
 from shardwright.sources.detection.base import OBJECT, Detection
 from shardwright.sources.named_files import files_near, leads_to_file
 
 _CROWD, _CATEGORY = OBJECT + "is_crowd", OBJECT + "class/category_id"
+CAPTION = "image/caption"
+_OPTIONAL = shapes.shape_features(True, True) | {
+    CAPTION: Tensor.model_construct(dtype="string", shape=(None,))
+}
 _PROBLEM = "\0problem"
 _END_BYTES = 256 << 10
 _SPOOL_ROWS = 1024
-_STORED_KEYS = ("id", "image_id", "bbox", "category_id", "area", "iscrowd")
+_STORED_KEYS = (
+    "id",
+    "image_id",
+    "bbox",
+    "category_id",
+    "area",
+    "iscrowd",
+    "segmentation",
+    "keypoints",
+    "num_keypoints",
+)
 _FILE_NAME = re.compile(rb'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
 _WRONG_VALUE = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
@@ -45,21 +61,25 @@ class Coco(Detection):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        return len(sample) * any(map(_is_coco, files_near(sample, cls.suffixes)))
+        return len(sample) * any(map(_lists_in, files_near(sample, cls.suffixes)))
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         found, images = [], Counter[str]()
         for listed in files:
-            if self.has_suffix(listed.name) and (listed.given or _is_coco(listed.file)):
+            if self.has_suffix(listed.name) and (listed.given or _lists_in(listed.file)):
                 found.append(listed)
             elif has_image_suffix(listed.name):
                 images[storage.basename(listed.name)] += 1
             else:
                 ignored[suffix_of(listed.name)] += 1
-        # COCO's own keypoint files list the images of its instance files a second time.
-        instances = [one for one in found if storage.basename(one.name).startswith("instances")]
-        chosen = [one for one in found if one.given or one in instances or not instances]
-        ignored.update(f"of other annotations ({one.name})" for one in found if one not in chosen)
+        companions = coco_companions.grouped(found)
+        joined = [one for group in companions.values() for one in group]
+        alone = [one for one in found if one not in joined]
+        instances = [one for one in alone if storage.basename(one.name).startswith("instances")]
+        usual = instances or [one for one in alone if _lists_in(one.file) == "objects"] or alone
+        chosen = [one for one in alone if one.given or one in usual]
+        used = [*chosen, *(other for one in chosen for other in companions.get(one.name, ()))]
+        ignored.update(f"of other annotations ({one.name})" for one in found if one not in used)
         for one in chosen if images else ():
             images.subtract(_names_in(one))
         ignored.update(
@@ -68,17 +88,26 @@ class Coco(Detection):
         splits = [hint.folder or hint.word for hint in map(hint_of, (one.name for one in chosen))]
         splits = [one.split or split for one, split in zip(chosen, splits, strict=True)]
         is_divided = any(splits) and not (len(chosen) == 1 and chosen[0].given)
+        published = [name for name in _OPTIONAL if name in self.features] or None
         for listed, split in zip(chosen, splits, strict=True):
             if is_divided and not split:
                 raise SourceError(
                     f"{listed.name} names no split, as the other annotation files do.\n"
                     "Put train, val or test in its name, or name the files to convert."
                 )
-            yield Unit(listed.name, (listed.file,), split=split if split and is_divided else "")
+            own = tuple(one.file for one in (listed, *companions.get(listed.name, ())))
+            yield Unit(listed.name, own, published, split=split if split and is_divided else "")
 
     def describe(self, unit: Unit) -> Description:
         with reading(unit.name, "COCO JSON", ValueError, RecursionError):
-            document = json.loads(storage.read_bytes(unit.files[0].path), object_hook=_slim)
+            document = _parsed(unit.files[0])
+        remarks = []
+        for file in unit.files[1:]:
+            with reading(file.path, "COCO JSON", *_WRONG_VALUE, RecursionError):
+                remarks += coco_companions.join(
+                    document, _parsed(file), storage.basename(file.path)
+                )
+        with reading(unit.name, "COCO JSON", ValueError):
             names, rows, orphans = _rows_of(document)
             folder = _find_folder(unit, [row[base.IMAGE] for row in rows[:20]])
         if orphans:
@@ -88,9 +117,15 @@ class Coco(Detection):
                 "Add the images to `images`, or remove those annotations.",
                 {"file": unit.name},
             )
-        nbytes, remarks = self._spool(unit, rows), _not_stored(unit, document)
+        with reading(unit.name, "COCO JSON", OverflowError):
+            table = self._table_of(rows, published=unit.note or ())
+        self._spool(unit, table)
         features = self.features_with(names)
-        return Description(features, len(rows), nbytes, note=folder, remarks=remarks)
+        if CAPTION in table.schema.names and not names:
+            features = {name: one for name, one in features.items() if not name.startswith(OBJECT)}
+        features |= {name: one for name, one in _OPTIONAL.items() if name in table.schema.names}
+        remarks += _not_stored(unit, document)
+        return Description(features, len(rows), table.nbytes, note=folder, remarks=tuple(remarks))
 
     def files_folder(self, unit: Unit) -> str:
         return unit.note
@@ -111,17 +146,27 @@ class Coco(Detection):
                         ],
                     )
 
-    def _spool(self, unit: Unit, rows: list[dict[str, Any]]) -> int:
-        """Parks the rows where each task can read its own, without parsing the JSON again."""
-        with reading(unit.name, "COCO JSON", OverflowError):
-            table = self.as_columns(rows)
+    def _table_of(self, rows: list[dict[str, Any]], published: Sequence[str]) -> pa.RecordBatch:
+        table = self.as_columns(rows)
         table = table.append_column(_PROBLEM, from_texts([row[_PROBLEM] for row in rows]))
+        if captions := [text for row in rows for text in row[CAPTION]]:
+            offsets = offsets_from(np.array([len(row[CAPTION]) for row in rows], np.int64))
+            table = table.append_column(CAPTION, variable_lists(offsets, from_texts(captions)))
+        # A later file that has no captions, or no objects, still fits its data set.
+        none = variable_lists(np.zeros(len(rows) + 1, np.int64), nulls(0, pa.null()))
+        has_objects = any(row["objects"] for row in rows)
+        for name in published:
+            if name not in table.schema.names and (name == CAPTION or not has_objects):
+                table = table.append_column(name, none)
+        return table
+
+    def _spool(self, unit: Unit, table: pa.RecordBatch) -> None:
+        """Parks the rows where each task can read its own, without parsing the JSON again."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, table.schema) as writer:
-            for first in range(0, len(rows), _SPOOL_ROWS):
+            for first in range(0, len(table), _SPOOL_ROWS):
                 writer.write_batch(table[first : first + _SPOOL_ROWS])
         storage.write_bytes(self._spool_path(unit), sink.getvalue(), durable=False)
-        return table.nbytes
 
     def _spool_path(self, unit: Unit) -> str:
         return storage.join(
@@ -129,22 +174,29 @@ class Coco(Detection):
         )
 
 
-def _is_coco(file: storage.File) -> bool:
+def _lists_in(file: storage.File) -> Literal["objects", "captions"] | None:
     """By both ends, since the lists come in any order and each may be long."""
     if not file.size:
-        return False
+        return None
     with reading(file.path, "a file"), storage.open_input(file.path) as stream:
         ends = stream.read(_END_BYTES)
         stream.seek(max(len(ends), file.size - _END_BYTES))
         ends += stream.read(_END_BYTES)
-    has_lists = b'"images"' in ends or b'"annotations"' in ends
-    return has_lists and (b'"categories"' in ends or b'"category_id"' in ends)
+    if b'"images"' not in ends and b'"annotations"' not in ends:
+        return None
+    if b'"caption"' in ends and b'"image_id"' in ends and b'"bbox"' not in ends:
+        return "captions"
+    return "objects" if b'"categories"' in ends or b'"category_id"' in ends else None
+
+
+def _parsed(file: storage.File) -> Any:
+    return json.loads(storage.read_bytes(file.path), object_hook=_slim)
 
 
 def _slim(fields: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a file, and are not stored."""
-    if "segmentation" in fields:
-        fields["segmentation"] = bool(fields["segmentation"])
+    """Outlines are most of a file, and take a quarter of the memory when packed."""
+    if fields.get("segmentation"):
+        fields["segmentation"] = shapes.packed(fields["segmentation"])
     return fields
 
 
@@ -159,6 +211,7 @@ def _not_stored(unit: Unit, document: dict[str, Any]) -> tuple[str, ...]:
     keys = Counter(
         key
         for one in document.get("annotations") or ()
+        if not _is_caption(one)
         for key, value in one.items()
         if key not in _STORED_KEYS and value
     )
@@ -169,7 +222,12 @@ def _not_stored(unit: Unit, document: dict[str, Any]) -> tuple[str, ...]:
 def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list[Any]]:
     """The class names, a row for each image, and the ids of images that are not listed."""
     try:
-        by_id = sorted(document["categories"], key=lambda category: int(category["id"]))
+        stated = document.get("annotations") or ()
+        has_objects = not stated or not all(map(_is_caption, stated))
+        categories = document["categories"] if has_objects else ()
+        by_id = sorted(categories, key=lambda category: int(category["id"]))
+        skeleton, slots = coco_companions.keypoint_slots(by_id, stated)
+        has_outlines = any(one.get("segmentation") for one in stated)
         names = {int(category["id"]): str(category["name"]) for category in by_id}
         if unnamed := [one["id"] for one in by_id if one["name"] in (None, "")]:
             raise ValueError(f"the category {unnamed[0]} has no name")
@@ -181,11 +239,14 @@ def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list
                 base.HEIGHT: float(image.get("height") or 0),
                 base.WIDTH: float(image.get("width") or 0),
                 "objects": [],
+                "has_outlines": has_outlines,
+                "skeleton": skeleton,
+                CAPTION: [],
                 _PROBLEM: "",
             }
             for image in document["images"]
         }
-        annotations = [(str(one["image_id"]), one) for one in document.get("annotations") or ()]
+        annotations = [(str(one["image_id"]), one) for one in stated]
     except _WRONG_VALUE as error:
         raise ValueError(_explain(error)) from None
     if len(rows) < len(document["images"]):
@@ -193,15 +254,30 @@ def _rows_of(document: Any) -> tuple[tuple[str, ...], list[dict[str, Any]], list
         raise ValueError(f"several images have the id {ids.most_common(1)[0][0]}")
     for owner, annotation in annotations:
         try:
-            if owner in rows:
-                rows[owner]["objects"].append(_object_of(annotation, names))
+            if owner in rows and _is_caption(annotation):
+                rows[owner][CAPTION].append(_caption_of(annotation))
+            elif owner in rows:
+                rows[owner]["objects"].append(_object_of(annotation, names, slots))
         except _WRONG_VALUE as error:
             rows[owner][_PROBLEM] = f"annotation {annotation.get('id')}: {_explain(error)}"
     orphans = [owner for owner, _ in annotations if owner not in rows]
     return tuple(dict.fromkeys(names.values())), list(rows.values()), orphans
 
 
-def _object_of(annotation: dict[str, Any], names: dict[int, str]) -> dict[str, Any]:
+def _is_caption(annotation: dict[str, Any]) -> bool:
+    return "caption" in annotation and "bbox" not in annotation
+
+
+def _caption_of(annotation: dict[str, Any]) -> str:
+    if not isinstance(caption := annotation["caption"], str):
+        raise ValueError("its caption is not text")
+    caption.encode()  # JSON can spell half a surrogate pair.
+    return caption
+
+
+def _object_of(
+    annotation: dict[str, Any], names: dict[int, str], slots: dict[int, tuple[int, int]]
+) -> dict[str, Any]:
     if len(annotation["bbox"]) != 4:
         raise ValueError("bbox is not x, y, width and height")
     left, top, width, height = map(float, annotation["bbox"])
@@ -212,6 +288,10 @@ def _object_of(annotation: dict[str, Any], names: dict[int, str]) -> dict[str, A
         base.AREA: float(annotation.get("area") or width * height),
         _CROWD: int(annotation.get("iscrowd") or 0),
         _CATEGORY: category,
+        "outline": annotation.get("segmentation"),
+        "keypoints": (*slots[category], points)
+        if (points := annotation.get("keypoints"))
+        else None,
     }
 
 

@@ -1,13 +1,17 @@
 """Pascal VOC: one XML file describes one image."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from shardwright import storage
+from shardwright.codecs.image.feature import Mask
 from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.schemas.checks import Problem
+from shardwright.schemas.features import Feature
+from shardwright.schemas.features.media import column_of_paths
 from shardwright.schemas.split_names import hint_of
 from shardwright.sources.base import (
     Batch,
@@ -23,15 +27,20 @@ from shardwright.sources.base import (
 from shardwright.sources.batches import column_of
 from shardwright.sources.detection import base, voc_layout
 from shardwright.sources.detection.base import OBJECT, Detection
-from shardwright.sources.detection.voc_layout import stem_of
+from shardwright.sources.detection.shapes import CLASS_MASK, OBJECT_MASK
+from shardwright.sources.detection.voc_layout import image_key, stem_of
+from shardwright.storage import File
 
 _DIFFICULT, _TRUNCATED, _VIEW = (OBJECT + name for name in ("difficult", "truncated", "view"))
 _STORED_TAGS = ("name", "bndbox", "pose", "truncated", "difficult")
 _MOST_BYTES = 16 << 20
-_UNLISTED = "unlisted"
+_MASK_FOLDER = re.compile(r"(?:^|/)Segmentation(Class|Object)([^/]*)/")
+_MASKS = {"Class": CLASS_MASK, "Object": OBJECT_MASK}
 
 
 class Voc(Detection):
+    """A unit's note tells, for each kind of mask in the set, which of its files that is, or 0."""
+
     name: ClassVar[str] = "voc"
     suffixes: ClassVar[tuple[str, ...]] = (".xml",)
     one_row_a_unit: ClassVar[bool] = True
@@ -52,19 +61,27 @@ class Voc(Detection):
             elif voc_layout.split_listed_by(listed.name):
                 lists.append(listed)
             elif has_image_suffix(listed.name):
-                rasters.append(listed.name)
+                rasters.append(listed)
             else:
                 ignored[suffix_of(listed.name)] += 1
         owed = Counter(stem_of(one.name) for one in annotations)
-        for name in rasters:
-            # An image's outlines have its name.
-            if re.search(r"(^|/)Segmentation(Class|Object)", name):
-                ignored["segmentation masks"] += 1
+        keys = {image_key(one.name) for one in annotations}
+        masks: dict[str, dict[tuple[str, str], File]] = {}
+        for file, name, *_ in rasters:
+            if folder := _MASK_FOLDER.search(name):
+                kind, key = _MASKS[folder[1]], image_key(name)
+                if folder[2] or key not in keys or key in masks.get(kind, ()):
+                    ignored["segmentation masks without XML, or in other folders"] += 1
+                else:
+                    masks.setdefault(kind, {})[key] = file
             elif owed[stem_of(name)]:
                 owed[stem_of(name)] -= 1
             else:
                 ignored[f"{suffix_of(name)} without XML"] += 1
-        named = voc_layout.read_split_lists(lists)
+        # VOC's own lists for segmentation divide the same images in another way.
+        main = [one for one in lists if "ImageSets/Main/" in one.name]
+        ignored.update(".txt" for one in lists if main and one not in main)
+        named = voc_layout.read_split_lists(main or lists)
         entries = list(voc_layout.entries_for([one.name for one in annotations], named))
         if absent := len(named.keys() - set(entries)):
             ignored["named in ImageSets but without XML"] += absent
@@ -72,17 +89,21 @@ class Voc(Detection):
             one.split or (named[entry] if entry else hint_of(one.name).folder)
             for one, entry in zip(annotations, entries, strict=True)
         ]
-        default = _UNLISTED if any(splits) else ""
+        default = base.UNLISTED if any(splits) else ""
         for listed, split in zip(annotations, splits, strict=True):
-            yield Unit(listed.name, (listed.file,), split=split or default)
+            own, note = [listed.file], dict.fromkeys(sorted(masks), 0)
+            for kind in note:
+                mask = masks[kind].get(image_key(listed.name))
+                note[kind] = len(own) if mask else 0
+                own += [mask] if mask else []
+            yield Unit(listed.name, tuple(own), note or None, split or default)
 
     def describe(self, unit: Unit) -> Description:
-        remark = f"Images that no split names are in the split {_UNLISTED}."
         return Description(
-            _FEATURES,
+            _features(*((kind, bool(place)) for kind, place in (unit.note or {}).items())),
             1,
             unit.files[0].size // 4,
-            remarks=(remark,) if unit.split == _UNLISTED else (),
+            remarks=(base.UNLISTED_REMARK,) if unit.split == base.UNLISTED else (),
         )
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
@@ -100,10 +121,21 @@ class Voc(Detection):
                 problems.append(Problem(row, base.BOX, f"{error}; correct the file"))
                 rows.append(_UNREAD)
         origins = [Origin(unit.name, 0, 1) for unit in units]
-        yield Batch(self.as_columns(rows), origins, problems=problems, repairs=repairs)
+        table = self.as_columns(rows)
+        for kind in (kind for kind in _MASKS.values() if kind in columns):
+            places = [(unit.note or {}).get(kind) for unit in units]
+            paths = [u.files[at].path if at else "" for u, at in zip(units, places, strict=True)]
+            table = table.append_column(kind, column_of_paths(paths))
+        yield Batch(table, origins, problems=problems, repairs=repairs)
 
 
-_FEATURES = Voc.features_with(None)
+@functools.cache
+def _features(*masks: tuple[str, bool]) -> dict[str, Feature | str]:
+    return Voc.features_with(None) | {
+        kind: Mask.model_construct(nullable=() if is_there else (0,)) for kind, is_there in masks
+    }
+
+
 _UNREAD = dict.fromkeys((base.IMAGE, base.FILENAME, base.SOURCE_ID), "") | {
     base.HEIGHT: 0,
     base.WIDTH: 0,
@@ -115,7 +147,7 @@ def _row_of(unit: Unit, folder: str | None) -> dict[str, Any]:
     """Raises ValueError for a file that is not as VOC has it."""
     from defusedxml import DefusedXmlException, ElementTree
 
-    (file,) = unit.files
+    file = unit.files[0]
     if file.size > _MOST_BYTES:
         raise ValueError(f"is larger than {_MOST_BYTES >> 20} MB, the limit for an XML file")
     try:

@@ -10,8 +10,12 @@ from shardwright.schemas.split_names import split_of
 from shardwright.sources.base import Listed, reading
 from shardwright.sources.named_files import leads_to_file
 
-_SPLIT_LIST = re.compile(r"(?:.*/)?ImageSets/Main/([^/]+)\.txt")
+_SPLIT_LIST = re.compile(r"(?:.*/)?ImageSets/(?:Main|Segmentation)/([^/]+)\.txt")
 _ANNOTATIONS = re.compile(r"(.*)/(?:annotations?|labels|xmls?)/(.+)", re.IGNORECASE)
+_IN_SET = re.compile(
+    r"(?:(.*)/)?(?:annotations?|labels|xmls?|SegmentationClass|SegmentationObject)/(.+)",
+    re.IGNORECASE,
+)
 _IMAGE_FOLDERS = ("JPEGImages", "images", "Images", "Data")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".bmp", ".tif", ".tiff", ".webp")
 
@@ -26,6 +30,12 @@ def stem_of(name: str) -> str:
 def split_listed_by(name: str) -> str | None:
     found = _SPLIT_LIST.fullmatch(name)
     return split_of(found[1]) if found else None
+
+
+def image_key(name: str) -> tuple[str, str]:
+    """The set's folder and the image's name, from the path of an XML file or of a mask."""
+    found = _IN_SET.fullmatch(name.rpartition(".")[0])
+    return (found[1] or "", found[2]) if found else (storage.parent(name), stem_of(name))
 
 
 def read_split_lists(lists: list[Listed]) -> Splits:

@@ -64,9 +64,10 @@ def refuse_boxes(others: Samples, images: Samples) -> None:
     for image in _paths(images) if boxes else ():
         if found := boxes.get(_stem(image)):
             raise SourceError(
-                f"{found} seems to hold the boxes of {image}, in YOLO's or KITTI's format, which "
-                "is not supported yet; nothing was published.\nExport the boxes as COCO or Pascal "
-                "VOC. For the images without them, give only the images' folder."
+                f"{found} seems to hold the boxes of {image}, in a format such as KITTI's, which "
+                "is not supported yet; nothing was published.\nExport the boxes as COCO, Pascal "
+                "VOC or YOLO. If they are YOLO's, add --format yolo. For the images without them, "
+                "give only the images' folder."
             )
 
 

@@ -80,7 +80,7 @@ def test_voc_in_subfolders_with_all_that_is_not_stored_counted(tmp_path, out):
         "JPEGImages/north/a.png": encoded(PATCH),
         "JPEGImages/south/a.png": encoded(CANVAS),
         "JPEGImages/west/a.png": encoded(CANVAS),
-        "SegmentationClass/north/a.png": encoded(PATCH),
+        "SegmentationClass/west/a.png": encoded(PATCH),
         "ImageSets/Main/Train.txt": "north/a\ngone\n",
         "ImageSets/Main/val.txt": "south/a\n",
     }
@@ -104,10 +104,10 @@ def test_image_folder_beats_the_usual_place_of_voc(tmp_path, out, inner):
 def test_coco_counts_what_it_does_not_store(tmp_path):
     document = json.loads(coco([{"file_name": "a.png"}], [(0, [1, 1, 2, 2])] * 3))
     first, second, third = document["annotations"]
-    first |= {"segmentation": [[1, 1, 2, 2, 1, 2]], "keypoints": [1, 1, 2]}
-    second["segmentation"], third["segmentation"] = {"counts": "0", "size": [40, 60]}, []
+    first |= {"attributes": {"occluded": True}, "score": 0.5}
+    second["attributes"], third["attributes"] = {"occluded": False}, {}
     files = {"a.png": encoded(PATCH), "b.png": encoded(PATCH), "a.json": json.dumps(document)}
     notes = " ".join(sw.plan(write_files(tmp_path, files)).notes)
-    assert "2 with segmentation" in notes
-    assert "1 with keypoints" in notes
+    assert "2 with attributes" in notes
+    assert "1 with score" in notes
     assert "1 .png that no annotation file lists" in notes
