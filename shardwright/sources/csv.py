@@ -22,7 +22,7 @@ from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.schemas.schema import names_in
-from shardwright.sources import csv_rows, csv_scans, csv_types
+from shardwright.sources import csv_edges, csv_rows, csv_scans, csv_types
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -100,9 +100,11 @@ class Csv(RangedSource):
 
     def describe(self, unit: Unit, examined: Sequence[Any] = ()) -> Description:
         with self._opened(unit) as file:
+            csv_edges.refuse_fence(file)
             if (scan := csv_scans.scan(file, self._settings, examined)) is None:
                 return Description({}, 0, 0)
             dialect, guesses = scan.head.dialect, scan.found.guesses
+            csv_edges.refuse_other_rows(file, dialect, self._settings)
             names = self._names(dialect.header, guesses)
         marks = [(0, dialect.start)]
         for rows, nbytes in scan.found.sizes:

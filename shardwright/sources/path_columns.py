@@ -120,9 +120,21 @@ def with_paths(
                 for one in _wanted(source, unit, columns)
                 if not (one.name in read and _holds_files(read[one.name].type))
             }
+            _flag_empty_rows(batch, made, source.declared)
             if both := read | made:
                 batch.columns = pa.RecordBatch.from_arrays(list(both.values()), list(both))
         yield batch
+
+
+def _flag_empty_rows(batch: Batch, made: dict[str, pa.Array], declared: Declared) -> None:
+    """Such as a spreadsheet leaves below a table. With several files to a row, some may lack."""
+    if made and not any(declared.features.get(name, {}).get("nullable") for name in made):
+        unread = {problem.row for problem in batch.problems}
+        rows = np.flatnonzero(~np.any([arrays.validity(one) for one in made.values()], axis=0))
+        why = "names no file, as its cell is empty; delete the row, or declare `nullable: true`"
+        batch.problems += [
+            Problem(row, [*made][-1], why) for row in rows.tolist() if row not in unread
+        ]
 
 
 def _holds_files(kind: pa.DataType) -> bool:
