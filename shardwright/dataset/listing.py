@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import math
 import operator
@@ -37,6 +38,7 @@ _ENOUGH_FOLDERS = 256
 _MOST_BRANCHES = 1024
 _MOST_LEVELS = 6
 _PEEKED_FILES = 500
+_unpacked_folder = functools.lru_cache(maxsize=256)(storage.unpacked_name)
 
 Walked = tuple[int, File, int, bool]
 """The number of the path that reached a file, the file, a number that its other names share, and
@@ -137,12 +139,9 @@ class Reach:
         if not self.opened:
             return name
         folder, slash, base = name.rpartition("/")
-        is_closed = storage.is_archive(base)
-        return (
-            storage.unpacked_name(folder) + slash + base
-            if is_closed
-            else storage.unpacked_name(name)
-        )
+        if storage.is_archive(folder) and not storage.is_archive(base):
+            return storage.unpacked_name(name)
+        return _unpacked_folder(folder) + slash + base
 
     def branches(self) -> list[Branch]:
         """Any cuts give the same listing, so they are chosen from a glance at the top folders."""
@@ -269,7 +268,7 @@ class Walk:
         if opened := self._reach.opened:
             self._leave_out_replaced(place.key, folder)
             found = [(n, path if (path := f"{folder}/{n}") in opened else e) for n, e in found]
-        is_archived = archived.locate(f"{folder}/") is not None
+        has_links = archived.has_links(folder)
         names = {name for name, _ in found if name}
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
         takes_all = () in place.wanted
@@ -291,13 +290,18 @@ class Walk:
                 self._leave_out((*place.key, name), path, reason)
                 continue
             is_local = isinstance(entry, os.DirEntry)
-            is_linked = place.is_linked or is_archived or (is_local and entry.is_symlink())
+            is_linked = place.is_linked or has_links or (is_local and entry.is_symlink())
             if is_folder:
                 key, above = (*place.key, name), (*place.above, real)
                 inner = _Place(os.fspath(entry), key, wanted, rules, is_linked, above)
                 yield from self._walk(inner)
             elif not is_local:
-                yield number, entry, is_archived and archived.shared_number(entry.path), is_archived
+                yield (
+                    number,
+                    entry,
+                    archived.shared_number(entry.path) if has_links else 0,
+                    has_links,
+                )
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
                 yield number, File(entry.path, 0, 0), 0, False

@@ -7,7 +7,7 @@ from shardwright.errors import SourceError, show_bytes
 
 TARS = (".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz", ".tar.zst")
 SUFFIXES = (".zip", *TARS)
-SUFFIX = re.compile(rf"(?i:{'|'.join(map(re.escape, SUFFIXES))})(?=/|$)")
+SUFFIX = re.compile(rf"\.(?i:{'|'.join(re.escape(one[1:]) for one in SUFFIXES)})(?=/|$)")
 _FOLDER = re.compile(rf"(?<![^/])([^/]+?){SUFFIX.pattern}(?:/\1(?![^/]))?")
 MOST_EXPANSION = 200
 ALWAYS_ALLOWED_BYTES = 1 << 30

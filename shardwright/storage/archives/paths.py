@@ -105,6 +105,11 @@ def replaced_in(folder: str) -> list[str]:
     return found[0].replaced if found and not found[1] else []
 
 
+def has_links(folder: str) -> bool:
+    """Whether it lies in an archive in which a member may have two names."""
+    return (found := locate(f"{folder}/")) is not None and found[0].has_links
+
+
 def shared_number(path: str) -> int:
     """What stands for an inode: a number that a member shares with its other names, or else 0."""
     if not (found := locate(path)) or not found[0].has_links:

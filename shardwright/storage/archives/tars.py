@@ -79,11 +79,10 @@ def members_in(stream: Any, path: str) -> Iterator[tuple[str, Member]]:
             try:
                 return super().fromtarfile(archive)
             except tarfile.HeaderError as error:
-                has_ended = str(error) == "end of file header"
-                if has_ended or (had_ended and str(error) == "empty header"):
+                is_empty = str(error) == "empty header"
+                if has_ended := str(error) == "end of file header" or (had_ended and is_empty):
                     raise
-                reason = "it has no end" if str(error) == "empty header" else error
-                raise damaged(path, reason) from None
+                raise damaged(path, "it has no end" if is_empty else error) from None
 
         def _proc_member(self, archive: tarfile.TarFile) -> Any:
             if self.size < 0 or (self.type in _EXTENDED and self.size > _MOST_HEADER_BYTES):

@@ -13,6 +13,7 @@ from typing import Any
 from isal import igzip_lib, isal_zlib
 
 from shardwright.storage.archives.members import DEFLATED, PLAIN, Member, damaged
+from shardwright.storage.archives.window import Window
 
 _HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 1, 0x800
@@ -27,8 +28,11 @@ MOST_HEADER_BYTES = _HEADER.size + 2 * 0xFFFF
 def members_in(stream: Any, path: str) -> Iterator[tuple[str, Member]]:
     """In the order in which they lie. Folders are left out."""
     try:
-        with zipfile.ZipFile(stream) as archive:
+        with zipfile.ZipFile(file := Window(stream, 0, stream.size())) as archive:
             infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
+            # zipfile does not compare them with the number that the archive states.
+            if len(infos) < zipfile._EndRecData(file)[4]:  # type: ignore[attr-defined]
+                raise zipfile.BadZipFile("its directory lacks members")
             ends = [info.header_offset for info in infos[1:]] + [stream.size()]
             for info, end in zip(infos, ends, strict=False):
                 if not 0 <= info.header_offset <= end - info.compress_size - _HEADER.size:
