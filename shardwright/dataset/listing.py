@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardwright import storage
-from shardwright.dataset.table_folders import Rule, is_span, marks_in, rules_in
+from shardwright.dataset.table_folders import Rule, head_of, is_span, marks_in, rules_in, table_kind
 from shardwright.errors import SourceError, count, is_passing
 from shardwright.storage import File, objects
 from shardwright.storage.archives import paths as archived
@@ -212,6 +212,8 @@ class Walk:
     def _from(self, number: int, path: str) -> Iterable[Walked]:
         reach, file = self._reach, self._named.get(path)
         (root, parts), several = reach.starts[number], len(reach.paths) > 1
+        if file and table_kind(path):
+            return [(number, file, 0, False)]
         rules = self._rules_above(root, bool(file))
         # Several paths may be a shell's pattern, which knows nothing of what counts.
         may_be_clutter = several and not reach.roles[number]
@@ -270,8 +272,10 @@ class Walk:
             found = [(n, path if (path := f"{folder}/{n}") in opened else e) for n, e in found]
         has_links = archived.has_links(folder)
         names = {name for name, _ in found if name}
+        if (takes_all := () in place.wanted) and (head := head_of(folder, names)):
+            yield from [(number, head, 0, False)] * (place.key >= self._start)
+            return None
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
-        takes_all = () in place.wanted
         for name, entry in self._within(place.key, found):
             wanted = place.wanted if takes_all else _after(place.wanted, name)
             is_folder = _is_folder(entry)

@@ -13,6 +13,9 @@ from shardwright.dataset.manifest import MANIFEST, SPAN_NAME, read_manifest
 from shardwright.errors import SourceError
 
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+_COMMIT = r"\d{20}\.json"
+_VERSION = r"v?(\d+)[^/]*\.metadata\.json(\.gz)?"
+_HEAD = re.compile(rf"/((?P<delta>_delta_log/{_COMMIT})|metadata/{_VERSION})$")
 _FOLDER_MARKS = (*_LOGS, "metadata", "snapshot", "_spark_metadata")
 
 
@@ -28,13 +31,46 @@ class Rule(NamedTuple):
 def rules_in(folder: str, names: Collection[str], named: Collection[str] = ()) -> list[Rule]:
     """Refuses a table that only its log can explain. `named` are files that the user picked."""
     if (table := _table_in(folder, names)) and not _are_current(folder, named):
+        remedy = (
+            "Give the table's own folder as the source."
+            if head_of(folder, names)
+            else "Reading it is not supported. Export its current version as Parquet."
+        )
         raise SourceError(
-            f"{folder} is {table} table, whose files include deleted rows; reading such tables is "
-            "not supported.\nExport its current version as Parquet, and convert that.",
+            f"{folder} is {table} table, whose files include deleted rows.\n{remedy}",
             {"file": folder},
         )
     with _reading_index(folder):
         return [rule for find in _FINDERS for rule in find(folder, names)]
+
+
+def head_of(folder: str, names: Collection[str]) -> storage.File | None:
+    """The latest file in the log of a Delta or Iceberg table, which is listed in its place."""
+    heads = []
+    if "metadata" in names:
+        heads = [f"metadata/{name}" for _, name in iceberg_versions(folder)]
+    # Beside a Delta log, Iceberg's is a translation that may lag.
+    if "_delta_log" in names:
+        log = sorted(_children(folder, "_delta_log"))
+        heads = [f"_delta_log/{name}" for name in log if re.fullmatch(_COMMIT, name)]
+    return (
+        storage.stat(storage.join(folder, heads[-1])) if heads and ".hoodie" not in names else None
+    )
+
+
+def iceberg_versions(folder: str) -> list[tuple[int, str]]:
+    found = (re.fullmatch(_VERSION, name) for name in _children(folder, "metadata"))
+    return sorted((int(one[1]), one[0]) for one in found if one)
+
+
+def table_kind(path: str) -> str | None:
+    """The format of the table whose version this file is."""
+    found = _HEAD.search(path)
+    return found and ("delta" if found["delta"] else "iceberg")
+
+
+def table_root(head: str) -> str:
+    return storage.parent(storage.parent(head))
 
 
 def marks_in(folder: str) -> list[str]:

@@ -174,6 +174,8 @@ class Source(ABC):
     """Then shuffling the listing shuffles the records."""
     joins_files: ClassVar[bool] = False
     """Whether a unit may be several files side by side."""
+    keeps_log: ClassVar[bool] = False
+    """Whether a log says which files count, and what their folders mean."""
     has_class_folders: ClassVar[bool] = False
     takes: ClassVar[tuple[str, ...]] = ()
     """The options that it finds in `settings`. Giving it another format's is an error."""

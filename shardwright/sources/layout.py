@@ -82,7 +82,7 @@ class Layout:
 
     def _columns_of(self, name: str) -> tuple[tuple[str, str | None], ...]:
         label = [(_LABEL, layout_series.class_of(name))] if self._labels_tables else []
-        return (*partitions_of(name), *label)
+        return (*partitions_of("" if self.source.keeps_log else name), *label)
 
     @functools.cached_property
     def _labels_tables(self) -> bool:
@@ -173,7 +173,7 @@ class Layout:
         hint_at = functools.partial(_hint_at, f"{top}/", start)
         counts, examples = Counter[Hint](), dict[Hint, list[str]]()
         # What a data set holds is settled, and it must go on taking increments.
-        sample = None if self.published else layout_series.Sample()
+        sample = None if self.published or self.source.keeps_log else layout_series.Sample()
         for name, path in itertools.chain([first], files):
             if sample:
                 sample.add(name)

@@ -14,6 +14,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.codecs.signatures import SOUND_SUFFIXES, SUFFIXES
 from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
+from shardwright.dataset.table_folders import table_kind
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.storage import File
@@ -60,7 +61,7 @@ class Listing:
     reach: Reach
     chunks: list[Chunk] = field(default_factory=list)
     kinds: dict[str, Kind] = field(default_factory=dict)
-    """By ending, such as `.csv.gz`."""
+    """By ending, such as `.csv.gz`. The head of a table's log has its format's name."""
     left_out: LeftOut = field(default_factory=LeftOut)
     reached: set[int] = field(default_factory=set)
     has_links: bool = False
@@ -82,6 +83,8 @@ class Listing:
             self.has_links |= any(itertools.compress(inodes, linked))
             for number, file in zip(numbers, files, strict=True):
                 ending = _ending(file.path.rpartition("/")[2])
+                if ending.startswith(".json"):
+                    ending = table_kind(file.path) or ending
                 kind = self.kinds.get(ending) or self.kinds.setdefault(ending, Kind())
                 kind.files += 1
                 if not file.path.isascii():

@@ -50,6 +50,11 @@ class Parquet(Source):
         marked = (one._replace(given=one.given or _has_magic(one)) for one in files)
         return super().select(marked, ignored)
 
+    @staticmethod
+    def schema_of(unit: Unit) -> pa.Schema:
+        with _opened(unit) as file:
+            return file.schema_arrow
+
     def describe(self, unit: Unit) -> Description:
         with _opened(unit) as file:
             int96 = parquet_int96.leaves_of(file, self.columns)

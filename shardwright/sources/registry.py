@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 from shardwright.codecs.signatures import MEDIA_SUFFIXES, read_head
+from shardwright.dataset.table_folders import table_kind, table_root
 from shardwright.errors import SourceError, UsageError, count, some, suggest
 from shardwright.sources.base import Listed, Source, reading
 from shardwright.sources.listing import Kind, Listing
@@ -25,6 +26,10 @@ _SOURCES = {
     "jsonl": "json.source:JsonLines",
     "images": "images.folders:ImageFolders",
     "audio": "audio_folders:AudioFolders",
+    "avro": "avro:Avro",
+    "orc": "orc:Orc",
+    "delta": "logged.delta:Delta",
+    "iceberg": "logged.iceberg:Iceberg",
     "files": "files:Files",
     "python": "python.source:Spooled",
 }
@@ -60,6 +65,11 @@ def choose(listing: Listing, named: str | None) -> str:
         return _detect(listing) if listing.kinds else "parquet"
     source = source_named(named)
     for ending, kind in listing.kinds.items():
+        if table_kind(head := kind.sample[0].file.path) and not source.keeps_log:
+            raise SourceError(
+                f"{table_root(head)} is a table in {ending} format, whose files include deleted "
+                f"rows.\nRead it with --format {ending}, or leave it out of the source."
+            )
         # Forcing a format on a compressed file may well work.
         is_foreign = unsupported_name(ending) not in (None, COMPRESSED)
         if is_foreign and kind.sample[0].given and not source.has_suffix(ending):
@@ -125,6 +135,8 @@ def format_of(ending: str, kind: Kind) -> str | None:
 
 
 def _claimant(sample: Sequence[Listed]) -> str | None:
+    if sample and (table := table_kind(sample[0].file.path)):
+        return table
     # A link to nothing is listed with no size, and only its name can tell what it was.
     sample = [one for one in sample if one.file.size or "." in one.name]
     return next((name for name in _formats() if sample and source_named(name).claims(sample)), None)

@@ -14,8 +14,6 @@ _FROM_PYTHON = (
 )
 _FORMATS = {
     "Excel or OpenDocument spreadsheet": (".xlsx .xlsm .xlsb .xls .ods", _AS_PARQUET),
-    "ORC": (".orc", _AS_PARQUET),
-    "Avro": (".avro", _AS_PARQUET),
     "Lance": (".lance", _AS_PARQUET),
     "database file": (".db .sqlite .sqlite3 .duckdb .mdb", _AS_PARQUET),
     "R, SAS, SPSS, Stata or Weka file": (".rds .rda .rdata .sas7bdat .sav .dta .arff", _AS_PARQUET),
@@ -30,7 +28,8 @@ _FORMATS = {
     COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
-_READ = "Parquet, Arrow, CSV, JSON Lines, NumPy, HDF5, Zarr, WebDataset, TFRecord, images, sound, COCO and Pascal VOC"
+_READ = "Parquet, Arrow, CSV, JSON Lines, Avro, ORC, Delta, Iceberg, "
+_READ += "NumPy, HDF5, Zarr, WebDataset, TFRecord, images, sound, COCO and Pascal VOC"
 
 
 def is_document(ending: str) -> bool:

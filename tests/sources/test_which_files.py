@@ -50,7 +50,7 @@ def copy(shard, path):
     return shutil.copy(shard, path)
 
 
-def test_an_iceberg_table_is_refused_however_it_is_reached(tmp_path):
+def test_files_inside_an_iceberg_table_are_refused_however_they_are_reached(tmp_path):
     from pyiceberg.catalog.sql import SqlCatalog
 
     catalog = SqlCatalog("c", uri="sqlite://", warehouse=f"file://{tmp_path}/lake")
@@ -64,7 +64,7 @@ def test_an_iceberg_table_is_refused_however_it_is_reached(tmp_path):
     (tmp_path / "link").symlink_to(folder / "data")
     named = sorted(folder.glob("data/*.parquet"))
 
-    ways = [folder, folder / "data", folder / "*/*.parquet", tmp_path / "lake/**/*.parquet"]
+    ways = [folder / "data", folder / "*/*.parquet", tmp_path / "lake/**/*.parquet"]
     for source in [*ways, tmp_path / "link", named]:
         with pytest.raises(sw.SourceError, match="is an Iceberg table"):
             sw.plan(source)
@@ -77,7 +77,7 @@ def test_of_a_delta_table_only_named_files_that_are_current_are_read(tmp_path):
     DeltaTable(tmp_path).delete("id = 2")
 
     every = sorted(tmp_path.glob("*/*.parquet"))
-    for source in [tmp_path, tmp_path / "day=1", tmp_path / "day=*/*.parquet", every]:
+    for source in [tmp_path / "day=1", tmp_path / "day=*/*.parquet", every]:
         with pytest.raises(sw.SourceError, match="is a Delta table"):
             sw.plan(source)
     assert rows(DeltaTable(tmp_path).file_uris()) == 2

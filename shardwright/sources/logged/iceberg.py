@@ -1,0 +1,157 @@
+"""Iceberg tables, without their catalog. `pyiceberg` reads the metadata through `storage`."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardwright import storage
+from shardwright.dataset.table_folders import iceberg_versions, table_root
+from shardwright.errors import SourceError, imported, some
+from shardwright.schemas.arrays import Array
+from shardwright.sources.base import Listed, Unit
+from shardwright.sources.logged.columns import FIELD_ID, Columns
+from shardwright.sources.logged.source import DataFile, LoggedTable, Snapshot, location
+
+_REMEDY = "Rewrite its data files as Parquet, as Spark's rewrite_data_files does"
+
+
+def _library(module: str) -> Any:
+    return imported(f"pyiceberg.{module}", "iceberg", "Reading an Iceberg table")
+
+
+@dataclass(frozen=True)
+class _Files:
+    """In place of pyiceberg's FileIO. A table that was copied still names its old place."""
+
+    root: str
+    written_at: str
+
+    def path(self, uri: str) -> str:
+        old = location(self.written_at, self.root).rstrip("/")
+        path = location(uri, self.root)
+        return self.root + path[len(old) :] if path.startswith(f"{old}/") else path
+
+    def new_input(self, uri: str) -> "_Input":
+        return _Input(self.path(uri))
+
+
+@dataclass(frozen=True)
+class _Input:
+    location: str
+
+    def open(self, seekable: bool = True) -> pa.NativeFile:
+        if not storage.stat(self.location):
+            raise ValueError(f"{self.location} is missing")
+        return pa.BufferReader(storage.read_bytes(self.location))
+
+
+class Iceberg(LoggedTable):
+    name: ClassVar[str] = "iceberg"
+
+    def snapshot(self, head: Listed) -> Snapshot:
+        metadata, root = _metadata(head.file.path), table_root(head.file.path)
+        if not head.given:
+            _refuse_doubt(root, metadata)
+        files, schema = _Files(root, metadata.location), metadata.schema()
+        try:
+            tasks = list(_library("table").DataScan(metadata, files).plan_files())
+        except (EOFError, LookupError, TypeError, zlib.error) as error:
+            raise ValueError(f"a manifest is damaged ({error!r})") from None
+        except ValueError as error:
+            is_known = "equality deletes" in str(error)
+            raise ValueError(f"it has equality deletes. {_REMEDY}" if is_known else error) from None
+        formats = {one.file_format.name for t in tasks for one in (t.file, *t.delete_files)}
+        if others := formats - {"PARQUET", "PUFFIN"}:
+            raise ValueError(f"it has files in {some(sorted(others))} format. {_REMEDY}")
+        data = [
+            DataFile(
+                files.path(task.file.file_path),
+                sorted({files.path(one.file_path) for one in task.delete_files}),
+                task.file.file_path if task.delete_files else None,
+            )
+            for task in tasks
+        ]
+        arrow = _library("io.pyarrow").schema_to_pyarrow(schema)
+        columns = Columns(FIELD_ID, earlier_names=dict(_names(metadata.name_mapping() or ())))
+        constants = _constants(metadata, arrow, [task.file for task in tasks])
+        return Snapshot(arrow, columns, data, constants, storage.basename(head.file.path))
+
+    def deleted_rows(self, unit: Unit, deletes: Any) -> Array:
+        """`deletes` is the data file's path as the delete files spell it."""
+        found = [np.zeros(0, np.int64)]
+        for one in unit.files[1:]:
+            with storage.open_input(one.path) as file:
+                if file.read(4) == b"PAR1":
+                    own = [("file_path", "=", deletes)]
+                    found.append(pq.read_table(file, columns=["pos"], filters=own)["pos"])
+                    continue
+                puffin = _library("table.puffin").PuffinFile(file.read_at(one.size, 0))
+            vectors = _library("table.deletion_vector").deletion_vectors_from_puffin_file(puffin)
+            found += (v.to_vector() for v in vectors if v.referenced_data_file == deletes)
+        return np.concatenate(found)
+
+
+def _metadata(path: str) -> Any:
+    text = storage.read_bytes(path)
+    text = gzip.decompress(text) if text.startswith(b"\x1f\x8b") else text
+    try:
+        return _library("table.metadata").TableMetadataUtil.parse_raw(text.decode())
+    except _library("exceptions").ValidationError:
+        raise ValueError(f"{storage.basename(path)} is not valid Iceberg metadata") from None
+
+
+def _refuse_doubt(root: str, latest: Any) -> None:
+    """Only the catalog can tell a failed commit, or a dropped table, from the current one."""
+    versions = iceberg_versions(root)
+    (first, _), (last, head) = versions[0], versions[-1]
+    rivals = [
+        name
+        for number, name in versions[:-1]
+        if number == last
+        or (
+            number == first and _metadata(f"{root}/metadata/{name}").table_uuid != latest.table_uuid
+        )
+    ]
+    if rivals:
+        raise SourceError(
+            f"{root} does not show which of its versions is current: {head}, or "
+            f"{rivals[-1]} or one that follows it; nothing was published.\nGive the file that "
+            f"its catalog names as the source, as in {root}/metadata/{head}",
+            {"file": root},
+        )
+
+
+def _names(mapping: Any) -> Iterator[tuple[str, list[str]]]:
+    for field in mapping:
+        yield str(field.field_id), list(field.names)
+        yield from _names(field.fields or ())
+
+
+def _constants(metadata: Any, arrow: pa.Schema, files: list[Any]) -> dict[str, pa.Array]:
+    schema, constants = metadata.schema(), {}
+    places = {
+        number: {
+            f.source_id: n for n, f in enumerate(spec.fields) if str(f.transform) == "identity"
+        }
+        for number, spec in metadata.specs().items()
+    }
+    for field in map(schema.find_field, schema.field_ids):
+        number, default = field.field_id, field.initial_default
+        if field not in schema.fields:
+            if default is not None:
+                raise ValueError(f"its nested field {field.name} has a default. {_REMEDY}")
+        elif default is not None or any(number in own for own in places.values()):
+            values = [
+                one.partition[places[one.spec_id][number]]
+                if number in places[one.spec_id]
+                else default
+                for one in files
+            ]
+            constants[field.name] = pa.array(values, arrow.field(field.name).type)
+    return dict(sorted(constants.items()))
