@@ -12,6 +12,8 @@ _HOMES = {
     "convert": "pipelines.convert",
     "plan": "pipelines.plan",
     "verify": "pipelines.verify",
+    "prune": "pipelines.upkeep",
+    "compact": "pipelines.upkeep",
     "export": "pipelines.export",
     "inspect": "inspection.report",
     "diagnose": "inspection.diagnosis",

@@ -95,6 +95,17 @@ def _export(parser: argparse.ArgumentParser) -> None:
     _add_foreign_schema(parser)
 
 
+def _compact(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="OUT", help="the data set's folder")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
+    _add_options(parser, ["keep_replaced", "shard_size", "verify", "workers"])
+
+
+def _prune(parser: argparse.ArgumentParser) -> None:
+    _add_options(parser, ["keep_last", "older_than"])
+    _compact(parser)
+
+
 def _add_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", nargs="+", metavar="PATH", help="a data set, or TFRecord files, folders or patterns"
@@ -111,6 +122,8 @@ _COMMANDS = {
     "convert": ("write a source as verified TFRecords", _convert),
     "plan": ("show the schema as editable YAML, conflicts, and the size of the output", _plan),
     "verify": ("prove a published data set again, or check any TFRecord files", _verify),
+    "prune": ("remove a data set's old spans, whose files are not converted again", _prune),
+    "compact": ("join a data set's small spans into full shards", _compact),
     "inspect": ("explain any TFRecords, and why a reader fails on them", _inspect),
     "export": ("write a data set, or any TFRecords, back to Parquet", _export),
 }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardwright.errors import UsageError, count, show_bytes, some, suggest
 
 if TYPE_CHECKING:
-    from shardwright.conversion.result import Result
+    from shardwright.conversion.result import Result, Upkeep
 
 _MOST_FEATURES = 20
 _MOST_LABELS = 3
@@ -32,7 +32,49 @@ def run_convert(source: list[str], output: str | None, **options: Any) -> Outcom
     job = read_job(source or None, output, options)
     with terminal_watcher() as watcher:
         result = launch(job, watcher)
-    return Outcome(result.model_dump(), "\n".join(_summary(result)))
+    upkeep = _upkeep_lines(result.upkeep) if result.upkeep and result.upkeep.replaced else []
+    return Outcome(result.model_dump(), "\n".join([*_summary(result), *upkeep]))
+
+
+def run_prune(**options: Any) -> Outcome:
+    return _keep_up("prune", options)
+
+
+def run_compact(**options: Any) -> Outcome:
+    return _keep_up("compact", options)
+
+
+def _keep_up(command: str, options: dict[str, Any]) -> Outcome:
+    from shardwright.cli.progress import terminal_watcher
+    from shardwright.pipelines import upkeep
+
+    if options.pop("beam_options", None):
+        raise UsageError(f"{command} runs on this machine, so it takes no Beam options.")
+    with terminal_watcher() as watcher:
+        done = getattr(upkeep, command)(watcher=watcher, **options)
+    lines = _upkeep_lines(done) if done.replaced else [f"Nothing to {command} in {done.output}."]
+    return Outcome(done.model_dump(), "\n".join(lines))
+
+
+def _upkeep_lines(done: "Upkeep") -> list[str]:
+    verbs = (
+        ("Would prune", "Would rewrite", "would have")
+        if done.dry_run
+        else ("Pruned", "Rewrote", "has")
+    )
+    lines, joined = [], [name for names in done.rewritten for name in names]
+    if done.pruned:
+        lines.append(
+            f"{verbs[0]} {count(done.pruned_records, 'record')} of "
+            f"{count(len(done.pruned), 'span')}: {some(done.pruned, 3)}."
+        )
+    if joined:
+        lines.append(
+            f"{verbs[1]} {count(len(joined), 'span')} as {len(done.rewritten):,}: "
+            f"{some(joined, 3)}."
+        )
+    size = f"{count(done.records, 'record')} in {count(done.spans, 'span')}"
+    return [*lines, f"{done.output} {verbs[2]} {size}."]
 
 
 def _summary(result: "Result") -> list[str]:
@@ -42,6 +84,8 @@ def _summary(result: "Result") -> list[str]:
     if not result.finished:
         return result.notes
     removed = [f"Removed {', '.join(result.replaced)}."] if result.replaced else []
+    if result.span is None and not removed and result.upkeep and result.upkeep.replaced:
+        return ["Nothing new.", *result.notes]
     if result.span is None:
         return [*(removed or [f"Nothing new: {result.output} is unchanged."]), *result.notes]
     seconds = max(result.seconds, 1e-3)

@@ -41,8 +41,8 @@ _WORST_GROWTH = 80
 
 def tasks_of(job: Job, plan: Plan, page: int) -> Iterator[tuple[int, int, Task | Carry | None]]:
     """None stands for a page that has only empty files to account for."""
-    carried = plan.base.carried if page == min(plan.task_pages) else ()
-    tasks = [*carries(job.output, carried), *unstash(plan.task_pages[page]).tasks]
+    carried = carries(plan) if page == min(plan.task_pages) else ()
+    tasks = [*carried, *unstash(plan.task_pages[page]).tasks]
     return ((page, index, task) for index, task in enumerate(tasks or [None]))
 
 

@@ -1,13 +1,12 @@
 """From the rows of one bucket to the records of its groups."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from shardwright.conversion import witness_files
+from shardwright.conversion.increments import group_keys
 from shardwright.conversion.job import Job
-from shardwright.conversion.plan import ORDER, SPLIT, Plan
+from shardwright.conversion.plan import ORDER, ORIGIN, SPLIT, Plan
 from shardwright.conversion.task_output import TaskOutput
 from shardwright.dataset.witnesses import Witness
 from shardwright.errors import SchemaError
@@ -24,16 +23,16 @@ def write_groups(
 ) -> dict[str, int]:
     """Gives counts of what was made and what was left out."""
     schema = plan.schema
-    order, offsets = grouping.sort_steps(rows, schema, _ROUTING, plan.helpers_for(ORDER))
-    # Also the keys of groups too short for a window, to which no increment may add either.
-    firsts = arrays.from_numbers(order[offsets[:-1]])
-    output.attach("keys", _as_stream(rows.select(schema.group_by).take(firsts)))
+    ties = [ORIGIN] * plan.mixes_origins
+    order, offsets = grouping.sort_steps(rows, schema, _ROUTING, plan.helpers_for(ORDER) + ties)
     cuts, counts = windows.cut(offsets, job.options.last, schema.window, plan.stride)
     witnesses = witness_files.grouped(witnesses, order, cuts)
     if not schema.window:
-        made = grouping.group(rows, schema, _ROUTING, *cuts.steps(order)), witnesses
-        output.add_many(*(witness_files.shuffled(*made) if plan.shuffles_rows else made))
+        _write_whole_groups(plan, rows, *cuts.steps(order), witnesses, output)
         return counts
+    # Also the keys of groups too short for a window, which an increment may add to.
+    firsts = arrays.from_numbers(order[offsets[:-1]])
+    output.attach("keys", group_keys.as_stream(rows.select(schema.group_by).take(firsts)))
     # A batch at a time, since windows that overlap are many times as large as their rows.
     sizes = windows.row_bytes(rows, schema)[order]
     for first, own in cuts.in_batches(sizes, arrays.batch_bytes(rows.num_columns)):
@@ -54,11 +53,26 @@ def _with_own_keys(records: pa.RecordBatch, places: arrays.Array) -> pa.RecordBa
     return records.set_column(records.schema.get_field_index(KEY), KEY, arrays.from_numbers(keys))
 
 
-def _as_stream(batch: pa.RecordBatch) -> Any:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write(batch)
-    return sink.getvalue()
+def _write_whole_groups(
+    plan: Plan,
+    rows: pa.RecordBatch,
+    steps: arrays.Array,
+    offsets: arrays.Array,
+    witnesses: list[Witness],
+    output: TaskOutput,
+) -> None:
+    if plan.mixes_origins:
+        origins = arrays.variable_lists(offsets, rows[ORIGIN].take(arrays.from_numbers(steps)))
+    else:
+        origins = group_keys.own_origins(offsets)
+    records = grouping.group(rows, plan.schema, _ROUTING, steps, offsets)
+    records = records.append_column(ORIGIN, origins)
+    if plan.shuffles_rows:
+        records, witnesses = witness_files.shuffled(records, witnesses)
+    splits = arrays.from_texts(plan.splits).take(records[SPLIT])
+    listed = group_keys.listed(records, plan.schema, splits, records[ORIGIN])
+    output.attach("keys", group_keys.as_stream(listed))
+    output.add_many(records.drop_columns(ORIGIN), witnesses)
 
 
 def too_large(rows: pa.RecordBatch, plan: Plan, to_sort: bool) -> SchemaError:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardwright.conversion import media_features, receipts, resolve_schema
-from shardwright.conversion.increments import changes, source_lists
+from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.list_files import no_records
 from shardwright.conversion.plan import Plan, Selection
@@ -277,4 +277,4 @@ def settle_plan(
         task_pages=task_pages,
         earlier_jobs=receipts.earlier_runs(job),
     )
-    return plan, [(number, 0, number) for number in task_pages]
+    return regrouping.with_known_groups(job, plan), [(number, 0, number) for number in task_pages]

@@ -13,7 +13,7 @@ from shardwright.schemas.split_names import split_of
 from shardwright.sources import listing, registry
 
 _OWN_KEYS = ("source", "output", "beam_options")
-_EITHER = (("shard_size", "shards"), ("overwrite", "incremental"))
+_EITHER = (("shard_size", "shards"), ("overwrite", "incremental"), ("keep_last", "older_than"))
 
 
 def is_paths(source: Any) -> bool:

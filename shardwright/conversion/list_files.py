@@ -300,7 +300,7 @@ def _each(job: Job, request: Callable[[Any], Any], values: Iterable[Any]) -> Ite
 def _layout(job: Job, search: Search) -> Layout:
     options, source, published = job.options, job.source(search.format), None
     if options.incremental and (manifest := search.base.manifest):
-        units = source_lists.read_sources(job.output, manifest.spans)
+        units = source_lists.published(job.output, manifest)
         files = {one.path: list(one.span.splits) for one in units}
         published = Published(files, manifest.splits)
         source = dataclasses.replace(source, features=manifest.dataset_schema.features)

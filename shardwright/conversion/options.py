@@ -1,6 +1,7 @@
 """Every option, declared once for the CLI, job files, Python and the Dataflow template."""
 
 import codecs
+import datetime
 import math
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -17,6 +18,8 @@ from pydantic import (
 from shardwright.errors import UsageError, suggest
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_MOST_SECONDS = 36_500 * 86_400
 DEFAULT_SHARD_BYTES = 128 << 20
 MAX_SPLITS = 64
 _SOURCE_OPTIONS = {"header", "delimiter", "quoting", "null", "encoding", "boxes"}
@@ -43,6 +46,19 @@ def _size(value: Any) -> Any:
     if not (size := re.fullmatch(r"([\d.]+) *([kmgt]?)i?b?", value.strip().lower())):
         raise ValueError(f"{value!r} is not a size such as 128MB")
     return int(float(size[1]) * _UNITS[size[2]])
+
+
+def _duration(value: Any) -> datetime.timedelta:
+    text = f"{value.total_seconds():f}s" if isinstance(value, datetime.timedelta) else str(value)
+    found = re.fullmatch(r"(\d+\.?\d*) *([a-z]+)", text.strip().lower())
+    if found and found[2] == "m":
+        raise ValueError(f"{value!r} may be minutes or months; write {found[1]}min, or days as 30d")
+    if (
+        not found
+        or not 0 < (seconds := float(found[1]) * _SECONDS.get(found[2], 0)) <= _MOST_SECONDS
+    ):
+        raise ValueError(f"{value!r} is not a time such as 90min, 48h, 30d or 2w, up to 100 years")
+    return datetime.timedelta(seconds=seconds)
 
 
 def _budget(value: Any) -> str:
@@ -136,6 +152,7 @@ def _lower(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Code = Annotated[Any, BeforeValidator(_code)]
+Duration = Annotated[datetime.timedelta, BeforeValidator(_duration)]
 Lower = BeforeValidator(_lower)
 
 
@@ -261,6 +278,12 @@ class Options(BaseModel):
     on_missing: Annotated[Literal["keep", "replace", "drop"] | None, Lower] = option(
         None, "what --incremental does with the records of deleted files", "keep|replace|drop"
     )
+    keep_last: int | None = option(None, "prune all but the newest N spans", "N", gt=0)
+    older_than: Duration | None = option(None, "prune the spans converted this long ago", "30d")
+    compact: bool = option(False, "afterwards, join earlier small spans into full shards")
+    keep_replaced: Duration | None = option(
+        None, "leave replaced spans this long, for those still reading them", "48h"
+    )
     runner: str = option("direct", "direct (default), dask, dataflow or any Beam runner", "NAME")
     workers: int | None = option(None, "how many (default: one for each core)", "N", gt=0)
 
@@ -268,6 +291,8 @@ class Options(BaseModel):
     def _check_together(self) -> Self:
         for first, second, why in (
             ("shard_size", "shards", "give the size or the number"),
+            ("keep_last", "older_than", "prune by number or by age"),
+            ("compact", "shards", "joined spans have as many shards as they fill"),
             ("map", "map_batches", "do both steps in one function"),
             ("overwrite", "incremental", "replace the data set or add to it"),
             ("index", "compression", "a compressed file has no offsets to jump to"),

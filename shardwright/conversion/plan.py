@@ -20,6 +20,7 @@ from shardwright.sources.survey import Survey
 SPLIT = "\0split"
 STRATUM = "\0stratum"
 LOT = "\0lot"
+ORIGIN = "\0origin"
 SPLIT_KEY = "\0by:"
 ORDER = "\0order:"
 
@@ -36,6 +37,7 @@ class Base:
     is_added_to: bool = False
     """Then its schema, and with it the label ids, must be kept."""
     kept_spans: tuple[str, ...] = ()
+    """The original ones, whether or not they have been joined."""
     missing: tuple[str, ...] = ()
     """Deleted source files whose records stay."""
     carried: tuple[Converted, ...] = ()
@@ -44,6 +46,10 @@ class Base:
     """A sentence on the records that could not be converted again."""
     key_types: dict[str, str] = field(default_factory=dict)
     """The dtypes that its split keys had, where the manifest does not tell."""
+    origins: dict[str, int] = field(default_factory=dict)
+    """For each grouped unit that is converted again, the span that first converted it."""
+    dropped_origins: tuple[int, ...] = ()
+    """Those whose steps are taken out of the published groups."""
 
     @property
     def manifest(self) -> Manifest | None:
@@ -117,6 +123,8 @@ class Plan:
     """Where each page of tasks is stashed."""
     earlier_jobs: list[str] = field(default_factory=list)
     """The staging folders in which finished work may lie."""
+    regrouping: str = ""
+    """Where the list of the published groups that are made again is stashed."""
     inputs: "Plan | None" = None
     """The plan of reading the source, if this one is of what the user's function made of it."""
 
@@ -149,6 +157,11 @@ class Plan:
         """Whether labels are balanced by dealing whole keys."""
         return self.split_rule == "strata" and bool(self.helpers_for(SPLIT_KEY))
 
+    @property
+    def mixes_origins(self) -> bool:
+        """Whether a group's steps may come from the files of several runs."""
+        return bool(self.schema.group_by and (self.regrouping or self.base.origins))
+
     def helpers_for(self, prefix: str) -> list[str]:
         return [name for name in self.helpers if name.startswith(prefix)]
 
@@ -167,6 +180,7 @@ class Plan:
         features = self.schema.features | {name: self.helpers[name] for name in kept}
         fields = [(name, feature.arrow_type()) for name, feature in features.items()]
         fields += [(LOT, pa.uint16())] * self.deals_keys
+        fields += [(ORIGIN, pa.int32())] * self.mixes_origins
         return pa.schema([*fields, (SPLIT, pa.int8()), *([(KEY, pa.uint64())] * self.reorders)])
 
     @functools.cached_property
@@ -174,5 +188,6 @@ class Plan:
         """Of all in it that decides the bytes of a task's records."""
         helpers = {name: one.to_spec() for name, one in self.helpers.items()}
         routing = self.splits, self.split_rule, self.shuffles_rows, self.key_types
-        text = json.dumps([self.format, self.schema_spec, helpers, routing])
+        origins = self.base.origins if self.mixes_origins else None
+        text = json.dumps([self.format, self.schema_spec, helpers, routing, origins])
         return xxhash.xxh3_128_hexdigest(text.encode())

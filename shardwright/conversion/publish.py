@@ -2,49 +2,45 @@
 
 import base64
 import dataclasses
-import datetime
+import itertools
 import json
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.conversion import receipts, rejections, staging, summary
-from shardwright.conversion.increments import changes, requests, source_lists
+from shardwright.conversion import receipts, rejections, staging, status, summary
+from shardwright.conversion.increments import group_keys, requests, source_lists
+from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
+from shardwright.conversion.spans import finish, remnants, upkeep
+from shardwright.conversion.spans.commit import commit
+from shardwright.conversion.spans.rewrite import rewritten
 from shardwright.conversion.task_output import GATHERED
 from shardwright.conversion.totals import SOURCES, Totals
 from shardwright.conversion.verify_shards import Proved
 from shardwright.dataset.manifest import (
-    MANIFEST,
-    SHARD_LIST,
     Manifest,
     Shard,
-    ShardList,
     Span,
     Split,
     digests_name,
-    is_dataset,
-    read_manifest,
+    timestamp,
 )
 from shardwright.dataset.proving import verification_error
 from shardwright.dataset.runs import OFFSETS, offsets_file
-from shardwright.errors import OutputError, SourceError, some
+from shardwright.errors import SourceError, some
 from shardwright.reporting import sidecars
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.sources.batches import column_of
 from shardwright.storage.threads import map_ahead
 
-_MOST_REPLACED = 400
-"""A year of nights, for a job that reads this data set to catch up with."""
-_MOST_INDENTED = 10_000
-_REPAIRED = "repaired.jsonl"
 _ATTACHED = {
     "rejected": rejections.REJECTED,
-    "repaired": _REPAIRED,
-    "keys": changes.KEYS,
+    "repaired": finish.REPAIRED,
+    "keys": group_keys.KEYS,
     SOURCES: source_lists.SOURCES,
 }
 
@@ -79,7 +75,7 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
             problems, sum(page.size for page in pages), "; nothing was published"
         )
     job.watcher.begin("Publishing")
-    notes, manifest = totals.plan.notes, _own_manifest(job)
+    notes, manifest = totals.plan.notes, status.published(job)
     if manifest is None:
         span = None
         if totals.plan.extents:
@@ -92,13 +88,7 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
     if job.on_one_machine:
         # A cluster shares this among its workers, in a later step.
         staging.clear_dead_runs(job)
-    return summary.full_result(job, totals, manifest, notes)
-
-
-def _own_manifest(job: Job) -> Manifest | None:
-    """The manifest, if another attempt at this step has published it already."""
-    manifest = read_manifest(job.output) if is_dataset(job.output) else None
-    return manifest if manifest and manifest.run_id == job.id else None
+    return upkeep.after_run(job, summary.full_result(job, totals, manifest, notes))
 
 
 def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, list[str]]:
@@ -109,12 +99,10 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
         staging.building_folder(job, base.manifest),
     )
     before = base.manifest.spans if base.manifest else []
-    replaced = [
-        n for old in before if old.name not in base.kept_spans for n in (*old.replaces, old.name)
-    ]
+    whole = {one.span.name for one in _remnants(plan) if one.is_whole}
     span = Span(
         name=name,
-        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        created=timestamp(),
         splits={
             split: _split(totals, split, shards) for split in dict.fromkeys(s.split for s in shards)
         },
@@ -129,7 +117,7 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
         source_files=totals.counts["files"],
         verified=job.options.verify,
         versions=receipts.versions(),
-        replaces=replaced[-_MOST_REPLACED:],
+        replaces=finish.replaced_with([old for old in before if old.name not in whole]),
     )
     for kind, file in _ATTACHED.items():
         if kind in totals.attachments or kind == "rejected" or (kind == "keys" and job.group_by):
@@ -137,7 +125,7 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
     finished = FinishedSpan(
         output=job.output,
         rejected_file=storage.join(folder, rejections.REJECTED),
-        repaired_file=storage.join(folder, _REPAIRED),
+        repaired_file=storage.join(folder, finish.REPAIRED),
         span=span,
         schema_spec=plan.schema_spec,
         shards=shards,
@@ -150,14 +138,7 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
     files, notes = sidecars.files(finished)
     if base.is_added_to and plan.rows:
         notes += _null_notes(plan, json.loads(files["statistics.json"]))
-    listed = ShardList(schema_spec=plan.schema_spec, shards=shards)
-    files[SHARD_LIST] = listed.to_bytes(indent=1 if len(shards) <= _MOST_INDENTED else None)
-    for file, data in files.items():
-        storage.write_bytes(storage.join(folder, file), data)
-    contents = "".join(f"{file}\n" for file in storage.children(folder) if not file.startswith("."))
-    storage.write_bytes(storage.join(folder, staging.CONTENTS), contents.encode())
-    if folder != (final := storage.join(job.output, name)):
-        staging.place_span(folder, final)
+    finish.put_in_place(folder, finished, files)
     return span, list(dict.fromkeys([*plan.notes, *notes]))
 
 
@@ -182,18 +163,41 @@ def _null_notes(plan: Plan, statistics: dict[str, Any]) -> list[str]:
     return [f"Null in every new record: {some(empty, 12)}."] if empty else []
 
 
+def _remnants(plan: Plan) -> list[remnants.Remnant]:
+    spans = plan.base.manifest.spans if plan.base.manifest else []
+    leaving = unstash(plan.regrouping).leaving if plan.regrouping else None
+    return remnants.remnants_of(spans, set(plan.base.kept_spans), leaving)
+
+
+def _around(job: Job, plan: Plan, span: Span | None, ledger: Ledger) -> list[Span]:
+    """All the spans, with the new one in the place of the first that it replaces."""
+    manifest, kept = plan.base.manifest, set(plan.base.kept_spans)
+    names = [one.name for one in manifest.originals] if manifest else []
+    # Groups that are made again come from anywhere, so their span has no earlier place.
+    earlier = (
+        kept if plan.regrouping or not span else {*itertools.takewhile(kept.__contains__, names)}
+    )
+    before, after = (
+        remnants.packed(remnants.within(_remnants(plan), own), job.options.shard_bytes)
+        for own in (earlier, kept - earlier)
+    )
+    last_span = (manifest.last_span if manifest else 0) + bool(span)
+    spans = rewritten(job, plan.schema, ledger, before + after, last_span)
+    return [*spans[: len(before)], *filter(None, [span]), *spans[len(before) :]]
+
+
 def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
     base = plan.base.manifest
-    old = base.spans if base else []
-    spans = [one for one in old if one.name in plan.base.kept_spans]
-    if base and not span and spans == old:
+    if (
+        base
+        and not span
+        and not plan.regrouping
+        and len(plan.base.kept_spans) == len(base.originals)
+    ):
         return base
-    if span:
-        # A span that replaces others takes the place of the first.
-        spans.insert(next((i for i, one in enumerate(old) if one not in spans), len(old)), span)
+    ledger = Ledger(job.output, base.ledger if base and plan.base.is_added_to else None)
+    spans = _around(job, plan, span, ledger)
     _refuse_emptied_splits(job, spans)
-    retired = base.retired if base else []
-    leftovers = [name for name in retired if storage.is_folder(storage.join(job.output, name))]
     manifest = Manifest(
         schema_spec=plan.schema_spec,
         source_types=_source_types(plan),
@@ -203,19 +207,9 @@ def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
         key_types=plan.key_types,
         spans=spans,
         run_id=job.id,
-        last_span=(base.last_span if base else 0) + bool(span),
-        retired=leftovers + [one.name for one in old if one not in spans],
-    ).sealed()
-    if storage.swap(
-        storage.join(job.output, MANIFEST), plan.base.manifest_bytes, manifest.to_bytes(indent=1)
-    ):
-        return manifest
-    if own := _own_manifest(job):
-        return own
-    raise OutputError(
-        f"another run published to {job.output} while this one was working, so this one "
-        "published nothing.\nRun it again if that is still needed. Finished work will be reused."
+        last_span=0,
     )
+    return commit(job, plan.base, manifest, ledger)
 
 
 def _refuse_emptied_splits(job: Job, spans: list[Span]) -> None:

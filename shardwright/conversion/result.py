@@ -6,6 +6,25 @@ from shardwright.dataset.manifest import Split
 from shardwright.schemas.documents import Document
 
 
+class Upkeep(Document):
+    """What pruning and compacting did, or with `dry_run` would do."""
+
+    output: str
+    dry_run: bool = False
+    pruned: list[str]
+    """The spans whose records were removed."""
+    pruned_records: int
+    rewritten: list[list[str]]
+    """For each new span, those that it was made of."""
+    written: list[str] = Field(default_factory=list)
+    """The new spans. A dry run has no names for them."""
+    replaced: list[str]
+    """The spans whose folders are no longer part of the data set."""
+    spans: int
+    records: int
+    """Of the data set afterwards."""
+
+
 class Result(Document):
     output: str
     finished: bool = True
@@ -37,6 +56,10 @@ class Result(Document):
     """The spans that this run removed."""
     missing: list[str] = Field(default_factory=list)
     """Deleted source files whose records were kept."""
+    upkeep: Upkeep | None = None
+    """Of `keep_last`, `older_than` and `compact`."""
+    upkeep_error: str | None = None
+    """Why that failed, after the records were published."""
     reused_tasks: int = 0
     notes: list[str] = Field(default_factory=list)
     seconds: float = 0.0

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from shardwright.conversion.increments.group_keys import OWN
 from shardwright.conversion.keyed_folds import lots_of
 from shardwright.conversion.options import Options
-from shardwright.conversion.plan import LOT, SPLIT, SPLIT_KEY, Plan
+from shardwright.conversion.plan import LOT, ORIGIN, SPLIT, SPLIT_KEY, Plan
 from shardwright.conversion.resolve_schema import split_name
 from shardwright.errors import UsageError
 from shardwright.records import keys, splitting
@@ -41,6 +42,10 @@ class Router:
         if self._plan.deals_keys:
             columns[LOT] = arrays.from_numbers(lots_of(self._keys(checked)))
         columns[SPLIT] = arrays.from_numbers(splits.astype(np.int8))
+        if self._plan.mixes_origins:
+            names, _, sizes = zip(*batch.origins, strict=True)
+            origins = [self._plan.base.origins.get(name, OWN) for name in names]
+            columns[ORIGIN] = arrays.from_numbers(np.repeat(np.array(origins, np.int32), sizes))
         if self._plan.reorders:
             seed, group_by = self._options.seed, self._plan.schema.group_by
             columns[KEY] = arrays.from_numbers(

@@ -11,12 +11,15 @@ from typing import NamedTuple
 from shardwright import storage
 from shardwright.conversion.job import RUN_PREFIX, STAGING, Job
 from shardwright.dataset.manifest import (
+    LEDGER_NAME,
     MANIFEST,
     SPAN_NAME,
     Manifest,
     is_dataset,
+    ledger_name,
     parse_manifest,
     read_manifest,
+    timestamp,
 )
 from shardwright.errors import OutputError, count
 from shardwright.storage.threads import map_ahead
@@ -51,15 +54,22 @@ def read_base(job: Job) -> bytes | None:
     return base
 
 
+def name_of_span(job: Job, number: int) -> str:
+    return f"span-{number:05d}-{job.id}"
+
+
 def span_name(job: Job, base: Manifest | None) -> str:
     """Numbers are never reused, so a number always means the same records."""
-    return f"span-{(base.last_span if base else 0) + 1:05d}-{job.id}"
+    return name_of_span(job, (base.last_span if base else 0) + 1)
+
+
+def folder_to_build(job: Job, name: str) -> str:
+    """Out of sight where a folder can be renamed. In an object store that would be a copy."""
+    return storage.join(job.output if storage.is_remote(job.output) else job.staging, name)
 
 
 def building_folder(job: Job, base: Manifest | None) -> str:
-    """Out of sight where a folder can be renamed. In an object store that would be a copy."""
-    remote = storage.is_remote(job.output)
-    return storage.join(job.output if remote else job.staging, span_name(job, base))
+    return folder_to_build(job, span_name(job, base))
 
 
 def place_span(folder: str, final: str) -> None:
@@ -108,14 +118,17 @@ def turn(job: Job) -> Iterator[None]:
 def abandon(job: Job, keep_work: bool = True) -> None:
     """After a failure: leaves no shards for a glob to find, but finished tasks for a rerun."""
     _remove_unpublished(job.output, {job.id})
-    worth_keeping = {"receipts", "rejected.jsonl"} & set(storage.children(job.staging))
-    if keep_work and worth_keeping:
+    if keep_work and _is_worth_keeping(job.staging):
         for name in storage.children(job.staging):
             if name == "scratch" or re.fullmatch(SPAN_NAME, name):
                 storage.remove_tree(storage.join(job.staging, name))
         storage.write_bytes(storage.join(job.staging, ENDED), b"", durable=False)
     else:
         remove_staging(job)
+
+
+def _is_worth_keeping(folder: str) -> bool:
+    return bool({"receipts", "rejected.jsonl"} & set(storage.children(folder)))
 
 
 def remove_staging(job: Job) -> None:
@@ -127,8 +140,9 @@ def clear_dead_runs(job: Job, keep_work: bool = False) -> None:
     """Removes the spans that dead runs never published, or retired but left, and their staging."""
     dead = _dead_runs(job)
     _remove_unpublished(job.output, set(dead))
-    for folder in () if keep_work else dead.values():
-        _remove_run_folder(folder)
+    for folder in dead.values():
+        if not (keep_work and _is_worth_keeping(folder)):
+            _remove_run_folder(folder)
     for folder in _retired(job):
         remove_span(folder)
 
@@ -142,14 +156,18 @@ def _dead_runs(job: Job) -> dict[str, str]:
 
 
 def _retired(job: Job) -> list[str]:
-    names = read_manifest(job.output).retired if is_dataset(job.output) else ()
-    return [storage.join(job.output, name) for name in names]
+    """Those whose time has come."""
+    if not is_dataset(job.output) or not (manifest := read_manifest(job.output)).retired:
+        return []
+    now, present = timestamp(), set(storage.children(job.output))
+    due = (name for name in manifest.retired if manifest.kept_until.get(name, "") < now)
+    return [storage.join(job.output, name) for name in due if name in present]
 
 
 def remove_span(folder: str) -> None:
     """Removes our files, and the folder unless someone has put others in it."""
-    if os.path.islink(folder):
-        # What it leads to may be another data set's.
+    # What a link leads to may be another data set's.
+    if os.path.islink(folder) or re.fullmatch(LEDGER_NAME, storage.basename(folder)):
         storage.remove(folder)
         return
     with contextlib.suppress(FileNotFoundError):
@@ -212,9 +230,12 @@ def _remove_unpublished(output: str, run_ids: set[str]) -> None:
         return
     manifest = read_manifest(output) if is_dataset(output) else None
     published = [*(span.name for span in manifest.spans), *manifest.retired] if manifest else []
+    ledgers = set(map(ledger_name, run_ids)) - {manifest and manifest.ledger}
     for name in storage.children(output):
         if (span := re.fullmatch(SPAN_NAME, name)) and span[2] in run_ids and name not in published:
             storage.remove_tree(storage.join(output, name))
+        elif name in ledgers:
+            storage.remove(storage.join(output, name))
 
 
 def _is_dead(folder: str) -> bool:

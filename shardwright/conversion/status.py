@@ -36,7 +36,9 @@ def published(job: Job) -> Manifest | None:
     if not is_dataset(job.output):
         return None
     manifest = read_manifest(job.output)
-    ours = manifest.run_id == job.id or any(span.name.endswith(job.id) for span in manifest.spans)
+    ours = manifest.run_id == job.id or any(
+        span.name.endswith(job.id) for span in manifest.originals
+    )
     return manifest if ours else None
 
 

@@ -23,7 +23,7 @@ _MOST_LISTED = 1000
 
 def result_of(job: Job, manifest: Manifest) -> Result:
     """As far as the manifest tells it."""
-    span = next((span for span in manifest.spans if span.name.endswith(job.id)), None)
+    span = next((span for span in manifest.originals if span.name.endswith(job.id)), None)
     splits = span.splits if span else {}
     values = [leaf for leaf in leaves(manifest.dataset_schema) if not leaf.is_mask]
     return Result(
@@ -56,10 +56,11 @@ def full_result(job: Job, totals: Totals, manifest: Manifest, notes: list[str]) 
     before = plan.base.manifest.spans if plan.base.manifest else []
     if result.span:
         notes = [*notes, *training_notes(storage.join(job.output, result.span), plan.schema)]
+    now = {span.name for span in manifest.spans}
     return result.model_copy(
         update={
             "repairs": dict(totals.repairs),
-            "replaced": [old.name for old in before if old not in manifest.spans],
+            "replaced": [old.name for old in before if old.name not in now],
             "missing": list(plan.base.missing[:_MOST_LISTED]),
             "reused_tasks": totals.counts["reused"],
             "notes": [*notes, *(_left_out(job, totals) if result.span else ()), *result.notes],

@@ -208,7 +208,7 @@ def _numbers(totals: Totals) -> list[tuple[int, int, int]]:
 
 def _refuse_empty_splits(job: Job, plan: Plan, records: dict[str, int]) -> None:
     manifest = plan.base.manifest if plan.base.kept_spans else None
-    kept = manifest.select(plan.base.kept_spans) if manifest else []
+    kept = [s for s in manifest.originals if s.name in plan.base.kept_spans] if manifest else []
     filled = {split for span in kept for split in span.splits}
     if not (empty := [split for split in records if not records[split] and split not in filled]):
         return

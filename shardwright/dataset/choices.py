@@ -7,26 +7,49 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardwright.errors import UsageError, suggest
+from shardwright.errors import UsageError, some, suggest
 
 
-def choose_spans(names: Sequence[str], spans: Any) -> list[str]:
-    """Those with these numbers or names, in the data set's order. `latest:3` is the last three."""
-    if spans is None:
-        return list(names)
-    known = {key: name for name in names for key in (name, int(name.split("-")[1]))}
-    chosen: set[str] = set()
-    for one in [spans] if isinstance(spans, (int, str)) else spans:
+def choose_spans(listed: Sequence[dict[str, Any]], spans: Any) -> set[str]:
+    """The original spans that these numbers or names mean. `latest:3` is the last three."""
+    names, known = list[str](), dict[str, list[str]]()
+    for span in listed:
+        members = span.get("members") or [span]
+        names += (own := [one["name"] for one in members])
+        # A span that groups have left would no longer give the same records.
+        known |= {one["name"]: [one["name"]] for one in members if not one.get("moved")}
+        known[span["name"]] = own
+    numbers: dict[Any, Any] = {int(name.split("-")[1]): name for name in known}
+    chosen = set(names if spans is None else ())
+    for one in [spans] if isinstance(spans, (int, str)) else () if spans is None else spans:
         if latest := re.fullmatch(r"latest(?::([1-9]\d*))?", str(one)):
             chosen.update(names[-int(latest[1] or 1) :])
-        elif one in known:
-            chosen.add(known[one])
+        elif numbers.get(one, one) in known:
+            chosen.update(known[numbers.get(one, one)])
         else:
+            is_past = one in range(1, max(numbers)) or str(one).startswith("span-")
             raise UsageError(
-                f"there is no span {one!r}. The data set has: {', '.join(names)}. "
-                "'latest:3' names the last three."
+                f"there is no span {one!r}{': it was pruned or replaced' * is_past}. "
+                f"The data set has: {some(known, 12)}. 'latest:3' names the last three."
             )
-    return [name for name in names if name in chosen]
+    return chosen
+
+
+def chosen_records(
+    span: dict[str, Any], shards: Sequence[dict[str, Any]], split: str, chosen: set[str]
+) -> Iterator[tuple[str, int, int]]:
+    """Runs of a span's records: the shard's name, the records before the run, and those in it."""
+    runs, end = list[tuple[int, int]](), 0
+    for one in span.get("members") or [span]:
+        start, end = end, end + one["splits"].get(split, {"records": 0})["records"]
+        if one["name"] in chosen and start < end:
+            runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, end))
+    is_whole, last = runs == [(0, end)], 0
+    for shard in (shard for shard in shards if shard["split"] == split):
+        first, last = last, last + shard["records"]
+        for start, stop in runs:
+            if (count := min(stop, last) - max(start, first)) > 0 or is_whole:
+                yield shard["name"], max(0, start - first), count
 
 
 def split_list(split: Any) -> list[str]:

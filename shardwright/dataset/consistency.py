@@ -71,6 +71,9 @@ def unlisted(folder: str, manifest: Manifest) -> Iterator[str]:
     counted = {path for split in manifest.splits for path in manifest.shard_paths(folder, split)}
     names = {span.name for span in manifest.spans}
     numbers = {span.number for span in manifest.spans}
+    running = {name[-12:] for name in storage.children(storage.join(folder, "_staging"))}
+    if manifest.ledger and not storage.stat(storage.join(folder, manifest.ledger)):
+        yield f"{manifest.ledger} is missing"
     for file in storage.walk(folder, skip=lambda name: name == "_staging"):
         span, _, name = file.path.removeprefix(folder).lstrip("/").partition("/")
         if span in names and re.fullmatch(_SHARD_NAME, name) and file.path not in counted:
@@ -78,7 +81,7 @@ def unlisted(folder: str, manifest: Manifest) -> Iterator[str]:
         elif name == SHARD_LIST and (match := re.fullmatch(SPAN_NAME, span)):
             # Any other is of a run that has not published yet, or has lost to one that did.
             is_past = int(match[1]) <= manifest.last_span and int(match[1]) not in numbers
-            if is_past and span not in manifest.retired:
+            if is_past and span not in manifest.retired and match[2] not in running:
                 yield f"{span} was published, and the manifest neither lists nor retires it"
 
 
@@ -87,7 +90,8 @@ def in_manifest(manifest: Manifest) -> Iterator[str]:
         yield "no span is listed"
     if manifest.checksum not in (None, manifest.sealed().checksum):
         yield "the options, the key types or the list of spans have been edited"
-    for number, times in Counter(span.number for span in manifest.spans).items():
+    every = [one for span in manifest.spans for one in (span, *span.members)]
+    for number, times in Counter(one.number for one in every).items():
         if times > 1:
             yield f"span {number} is listed {times} times"
     for span in manifest.spans:
@@ -95,6 +99,15 @@ def in_manifest(manifest: Manifest) -> Iterator[str]:
             yield f"{span.name} is listed, and also marked for removal"
         if span.number > manifest.last_span:
             yield f"{span.name} is newer than the last span, {manifest.last_span}"
+        if span.members and _totals([span]) != _totals(span.members):
+            yield f"{span.name} does not have the records and files of the spans that it joins"
+
+
+def _totals(spans: list[Span]) -> tuple[Counter[str], int]:
+    records = Counter[str]()
+    for span in spans:
+        records.update({name: split.records for name, split in span.splits.items()})
+    return records, sum(span.source_files for span in spans)
 
 
 def _in_counts(manifest: Manifest, span: Span, listed: ShardList) -> Iterator[str]:
@@ -115,7 +128,8 @@ def _in_counts(manifest: Manifest, span: Span, listed: ShardList) -> Iterator[st
     # Even windows that overlap each start at a row of their own.
     if span.written < records or (span.written > records and not is_grouped):
         yield f"has {records:,} records, and the manifest says that {span.written:,} were written"
-    if span.read + span.added != span.dropped + span.written + span.rejected + span.left_out:
+    unwritten = span.dropped + span.rejected + span.left_out + span.moved
+    if span.read + span.added != span.written + unwritten:
         yield "has counts of rows read, written and rejected that do not add up"
 
 

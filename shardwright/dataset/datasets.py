@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import storage
-from shardwright.dataset.choices import split_list
+from shardwright.dataset.choices import choose_spans, chosen_records, split_list
 from shardwright.dataset.consistency import shard_lists
 from shardwright.dataset.manifest import read_manifest
 from shardwright.dataset.runs import MOST_OFFSETS, OFFSETS, Stored, offsets_in
-from shardwright.errors import SourceError, UsageError
+from shardwright.errors import SourceError, UsageError, suggest
 from shardwright.inspection.finding import Paths, dataset_at, find_files, in_split
 from shardwright.records.frames import sniff
 from shardwright.schemas.declared import Declared
@@ -33,16 +33,35 @@ def open_split(
     folder, splits = own_folder(path, spans, schema), split_list(split)
     if folder is None:
         return _open_foreign_split(path, splits, schema)
+    return _open_own_splits(folder, splits, spans)[0]
+
+
+def _open_own_splits(folder: str, splits: list[str], spans: Spans) -> tuple[Shards, str | None]:
+    """Also a shard that holds other records too, if there is one."""
     manifest = read_manifest(folder)
-    chosen = manifest.select(spans)
-    names = [span.name for span in chosen]
-    paths = [path for name in splits for path in manifest.shard_paths(folder, name, names)]
-    sizes = [span.splits[name] for span in chosen for name in splits if name in span.splits]
-    listed = [shard for one in shard_lists(folder, manifest, chosen) for shard in one.shards]
-    counts = [shard.records for name in splits for shard in listed if shard.split == name]
+    for name in (name for name in splits if name not in manifest.splits):
+        raise UsageError(f"{folder} has no split {name!r}. {suggest(str(name), manifest.splits)}")
+    plain = {span.name: span.model_dump() for span in manifest.spans}
+    chosen = choose_spans([*plain.values()], spans)
+    holders = manifest.holding(chosen)
+    lists = [one.model_dump()["shards"] for one in shard_lists(folder, manifest, holders)]
+    runs = [
+        (storage.join(folder, span.name, shard), skip, count)
+        for name in splits
+        for span, shards in zip(holders, lists, strict=True)
+        for shard, skip, count in chosen_records(plain[span.name], shards, name, chosen)
+    ]
+    paths, skips, counts = (list[Any](run[side] for run in runs) for side in range(3))
+    sizes = [span.splits[name] for span in holders for name in splits if name in span.splits]
     record_bytes = max((size.record_bytes for size in sizes), default=1)
-    stored = Stored(paths, manifest.compression, counts, record_bytes, True)
-    return Shards(stored, manifest.dataset_schema)
+    stored = Stored(paths, manifest.compression, counts, record_bytes, True, skips=skips)
+    whole = {
+        storage.join(folder, s.name, one["name"]): one["records"]
+        for s, own in zip(holders, lists, strict=True)
+        for one in own
+    }
+    shared = next((path for path, _, count in runs if count < whole[path]), None)
+    return Shards(stored, manifest.dataset_schema), shared
 
 
 def with_offsets(stored: Stored) -> Stored:
@@ -63,8 +82,14 @@ def with_offsets(stored: Stored) -> Stored:
 
 def files(path: Paths, split: Splits = "train", *, spans: Spans = None) -> list[str]:
     """The paths of a split's shards, in order, for any TFRecord reader."""
-    if own_folder(path, spans):
-        return open_split(path, split, spans).stored.paths
+    if folder := own_folder(path, spans):
+        shards, shared = _open_own_splits(folder, split_list(split), spans)
+        if shared:
+            raise UsageError(
+                f"spans={spans!r} shares its shards with other spans, as in {shared}.\n"
+                "Read it with `load`, or name the span that they were joined into."
+            )
+        return shards.stored.paths
     return [file.path for file in _in_splits(find_files(path), split_list(split))]
 
 

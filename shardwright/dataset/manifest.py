@@ -1,11 +1,14 @@
 """The files that define a data set: the manifest, and each span's list of shards."""
 
 import base64
+import datetime
 import functools
 import json
 import os
 import re
+import time
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +16,17 @@ import pyarrow as pa
 from pydantic import Field, ValidationError
 
 from shardwright import storage
-from shardwright.dataset.choices import choose_spans
-from shardwright.errors import OutputError, SchemaError, UsageError, suggest
+from shardwright.errors import OutputError, SchemaError
 from shardwright.schemas import documents, dtypes
 from shardwright.schemas.documents import Compression, Document
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SHARD_LIST = "shards.json"
 SPAN_NAME = r"span-(\d{5,})-([0-9a-f]{12})"
+LEDGER_NAME = r"sources-([0-9a-f]{12})\.ledger"
 SPLIT_NAME = r"\w+"
 _DAMAGE = (
     ValueError,
@@ -62,12 +65,25 @@ class Span(Document):
     """Inputs for which the user's function gave nothing."""
     added: int = 0
     """Its outputs past the first of each input. They count beside `read`."""
+    moved: int = 0
+    """Rows that were written, and whose groups have since moved to a later span."""
     sources: list[str]
     source_files: int
     verified: bool
     versions: dict[str, str]
     replaces: list[str] = Field(default_factory=list)
     """The spans whose place it took, and those whose place they had taken."""
+    members: list["Span"] = Field(default_factory=list)
+    """If it was made of other spans: those, in the order of their records. They have no files."""
+
+    @property
+    def originals(self) -> list["Span"]:
+        """The spans that conversions wrote, and whose records it holds."""
+        return self.members or [self]
+
+    @property
+    def records(self) -> int:
+        return sum(split.records for split in self.splits.values())
 
     @property
     def number(self) -> int:
@@ -101,11 +117,19 @@ class Manifest(Document):
     """The highest span number ever used."""
     retired: list[str] = Field(default_factory=list)
     """Spans that this manifest replaced, in case the run that wrote it did not remove them."""
+    kept_until: dict[str, str] = Field(default_factory=dict)
+    """The time before which a retired span is left for its readers."""
+    ledger: str | None = Field(None, pattern=f"^{LEDGER_NAME}$")
+    """The file that lists the pruned sources, with copies of the spans' lists."""
     checksum: str | None = None
     """Of what governs later runs and reading, and no span repeats."""
 
     def sealed(self) -> "Manifest":
         governing = [self.options, self.key_types, [span.name for span in self.spans]]
+        if members := [one.name for span in self.spans for one in span.members]:
+            governing.append(members)
+        if self.ledger:
+            governing.append([self.ledger])
         checksum = zlib.crc32(json.dumps(governing, sort_keys=True).encode())
         return self.model_copy(update={"checksum": f"{checksum:08x}"})
 
@@ -117,21 +141,21 @@ class Manifest(Document):
     def splits(self) -> list[str]:
         return list(dict.fromkeys(name for span in self.spans for name in span.splits))
 
+    @property
+    def originals(self) -> list[Span]:
+        return [one for span in self.spans for one in span.originals]
+
     def source_fields(self) -> list[pa.Field]:
         serialized = base64.b64decode(self.source_types or "")
         return list(pa.ipc.read_schema(pa.py_buffer(serialized))) if serialized else []
 
-    def select(self, spans: Any = None) -> list[Span]:
-        """The spans with these numbers or names, or the latest few; all of them for None."""
-        chosen = set(choose_spans([span.name for span in self.spans], spans))
-        return [span for span in self.spans if span.name in chosen]
+    def holding(self, originals: Collection[str]) -> list[Span]:
+        return [span for span in self.spans if any(one.name in originals for one in span.originals)]
 
-    def shard_paths(self, folder: str, split: str, spans: Any = None) -> list[str]:
-        if split not in self.splits:
-            raise UsageError(f"{folder} has no split {split!r}. {suggest(str(split), self.splits)}")
+    def shard_paths(self, folder: str, split: str) -> list[str]:
         return [
             storage.join(folder, span.name, shard_name(split, index, size.shards, self.compression))
-            for span in self.select(spans)
+            for span in self.spans
             if (size := span.splits.get(split))
             for index in range(size.shards)
         ]
@@ -159,6 +183,16 @@ def shards_a_page(leaves: int) -> int:
     return max(1, 1_500_000 // (leaves + 10))
 
 
+def timestamp(from_now: datetime.timedelta = datetime.timedelta()) -> str:
+    """As the manifest writes times, in which form they sort."""
+    now = datetime.datetime.fromtimestamp(time.time(), datetime.UTC)
+    return (now + from_now).isoformat(timespec="seconds")
+
+
+def ledger_name(run_id: str) -> str:
+    return f"sources-{run_id}.ledger"
+
+
 def digests_name(page: int) -> str:
     return f"digests-{page:05d}.json"
 
@@ -180,7 +214,8 @@ def parse_manifest(data: bytes, folder: str) -> Manifest:
             )
         manifest = Manifest.model_validate(fields)
         # These become paths, and retired spans are deleted.
-        if not all(re.fullmatch(SPAN_NAME, name) for name in manifest.retired) or not all(
+        ours = re.compile(f"{SPAN_NAME}|{LEDGER_NAME}")
+        if not all(map(ours.fullmatch, manifest.retired)) or not all(
             re.fullmatch(SPLIT_NAME, name) for name in manifest.splits
         ):
             raise ValueError("a span or split has an invalid name")
@@ -204,11 +239,15 @@ def is_dataset(folder: str) -> bool:
     return storage.stat(storage.join(folder, MANIFEST)) is not None
 
 
-def read_manifest(path: str | os.PathLike[str]) -> Manifest:
-    folder = storage.absolute(path)
+def read_manifest_bytes(folder: str) -> bytes:
     if not is_dataset(folder):
         raise OutputError(f"{folder} is not a data set: it has no {MANIFEST}. Check the path.")
-    return parse_manifest(storage.read_bytes(storage.join(folder, MANIFEST)), folder)
+    return storage.read_bytes(storage.join(folder, MANIFEST))
+
+
+def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+    folder = storage.absolute(path)
+    return parse_manifest(read_manifest_bytes(folder), folder)
 
 
 def read_shard_list(folder: str, span: Span) -> ShardList:

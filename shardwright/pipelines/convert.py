@@ -12,9 +12,11 @@ from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.result import Result
+from shardwright.conversion.spans.commit import naming_rivals
 from shardwright.conversion.spooling import with_spooled
 from shardwright.errors import (
     JobStillRunningError,
+    OutputError,
     ShardwrightError,
     UsageError,
     naming_true_cause,
@@ -55,18 +57,25 @@ def launch(job: Job, watcher: progress.Watcher, source: Any = None) -> Result:
             result = Result(output=job.output, finished=False, notes=[note])
     except OSError as error:
         raise output_error(error, job.output) from None
+    if result.upkeep_error:
+        done = f"{result.span} was published" if result.span else "nothing was new"
+        raise OutputError(
+            f"{done}, and then pruning or compacting failed:\n{result.upkeep_error}",
+            {"span": result.span},
+        )
     return result.model_copy(update={"seconds": round(time.monotonic() - started, 3)})
 
 
 def _await(job: Job, source: Any, runner: runners.Runner, watcher: progress.Watcher) -> Result:
-    staging.read_base(job)
+    base = staging.read_base(job)
     with contextlib.ExitStack() as stack:
         if not storage.is_remote(job.output) and not storage.is_folder(job.output):
             stack.callback(storage.remove_if_empty, job.output)
         stack.enter_context(progress.watching(job.id, watcher))
         stack.enter_context(staging.claimed(job))
         try:
-            result = _result_of(job, source, runner, watcher)
+            with naming_rivals(job, base):
+                result = _result_of(job, source, runner, watcher)
         except JobStillRunningError:
             # Its files are the job's now, as they are when a launcher dies.
             raise

@@ -8,7 +8,7 @@ from shardwright.errors import SchemaError
 from shardwright.records import digests, keys
 from shardwright.records.columns import shred
 from shardwright.schemas import arrays, casting
-from shardwright.schemas.arrays import Array
+from shardwright.schemas.arrays import Array, Mask
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 
@@ -46,10 +46,15 @@ def group(
     return pa.record_batch(list(map(column, names)), names)
 
 
-def shared_keys(first: pa.RecordBatch, second: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows of `second` that are in `first` too."""
+def are_among(first: pa.RecordBatch, second: pa.RecordBatch) -> Mask:
+    """Which rows of `first` are in `second` too."""
     groups = _number_groups(pa.concat_batches([first, second]).columns)
-    return second.filter(arrays.from_numbers(np.isin(groups[len(first) :], groups[: len(first)])))
+    return np.isin(groups[: len(first)], groups[len(first) :])
+
+
+def distinct(rows: pa.RecordBatch) -> pa.RecordBatch:
+    _, firsts = np.unique(_number_groups(rows.columns), return_index=True)
+    return rows.take(arrays.from_numbers(firsts))
 
 
 def show_key(rows: pa.RecordBatch, schema: Schema, row: int) -> str:

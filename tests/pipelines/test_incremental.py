@@ -159,16 +159,6 @@ def test_files_of_one_name_in_another_source_folder_are_new(folder, out):
     assert column(out, "x") == [1, 2, 2]
 
 
-def test_new_rows_for_a_grouped_key_stop_the_run(night, out):
-    night({"1": {"user": ["a", "b"], "x": [1, 2]}}, group_by="user")
-    night({"2": {"user": ["c"], "x": [3]}}, group_by="user")
-
-    with pytest.raises(sw.SchemaError, match=r"already grouped \(user='b'\)"):
-        night({"3": {"user": ["d", "b"], "x": [4, 5]}}, group_by="user")
-
-    assert column(out, "user") == [b"a", b"b", b"c"]
-
-
 def test_options_that_change_the_meaning_stop_the_run(night):
     night({"1": range(100)}, split="train=.5,test=.5")
 

@@ -31,7 +31,7 @@ def test_a_data_set_is_a_manifest_and_one_span_which_a_glob_finds(old, out):
     manifest = manifest_of(out)
 
     (span,) = manifest["spans"]
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert sorted(path.name for path in out.iterdir()) == ["manifest.json", span["name"]]
     assert sw.files(out) == [str(path) for path in out.glob("span-*/train-*.tfrecord")]
     assert (span["read"], span["written"], span["rejected"], span["source_files"]) == (3, 3, 0, 1)
@@ -75,9 +75,9 @@ def test_a_foreign_manifest_is_never_replaced(new, out):
 
 
 def test_a_newer_format_is_refused_by_name(old, out):
-    (out / "manifest.json").write_text(json.dumps(manifest_of(out) | {"format_version": 2}))
+    (out / "manifest.json").write_text(json.dumps(manifest_of(out) | {"format_version": 3}))
 
-    with pytest.raises(sw.OutputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(sw.OutputError, match=r"format version 3.*Upgrade"):
         sw.load(out)
 
 

@@ -4,35 +4,33 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-
-import pyarrow as pa
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.conversion.increments import (
     moved_records,
+    regrouping,
     replacements,
     requests,
     source_lists,
     stable_splits,
 )
+from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.increments.replacements import Match, is_second_name
 from shardwright.conversion.increments.row_samples import RowFinder
 from shardwright.conversion.increments.source_lists import Converted, read_sources
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import flag
 from shardwright.conversion.plan import Base, Dealing, Plan
-from shardwright.dataset import consistency
+from shardwright.dataset import consistency, record_runs
 from shardwright.dataset.manifest import Manifest
-from shardwright.errors import SchemaError, UsageError, count, is_passing, some
-from shardwright.records import grouping
+from shardwright.dataset.record_runs import ShardRuns
+from shardwright.errors import OutputError, SchemaError, UsageError, count, is_passing, some
 from shardwright.records.parts import Part
 from shardwright.schemas import drift
 from shardwright.sources.base import Source, Unit
 from shardwright.sources.tasks import Extent
 
-KEYS = "keys.arrows"
-"""A span's group keys, as Arrow streams one after another."""
 _ANEW = "convert everything anew with --overwrite"
 
 
@@ -54,8 +52,9 @@ def select(
     assert manifest is not None
     consistency.refuse(job.output, list(consistency.in_manifest(manifest)))
     # Data from Python is always new, and says nothing of the files that earlier spans came from.
-    published = [] if source.name == "python" else read_sources(job.output, manifest.spans)
-    listed = list(units)
+    ledger = Ledger(job.output, manifest.ledger)
+    published = [] if source.name == "python" else read_sources(job.output, manifest.spans, ledger)
+    listed, notes = _unpruned(units, source_lists.pruned(ledger))
     gone = _gone(published, listed)
     loss = f"--overwrite would delete {_records_and_files(gone)}." if gone else ""
     with telling_loss(loss):
@@ -64,7 +63,11 @@ def select(
     on_missing = job.options.on_missing
     finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
     increment = increment_of(published, listed, on_missing, finder)
-    notes, key_types = list(_notes(increment)), {}
+    if published and (also := _regrouped(job, manifest, ledger, increment, finder)):
+        increment = increment_of(published, listed, on_missing, finder, also)
+    if manifest.dataset_schema.group_by:
+        base = regrouping.with_origins(job, base, published, increment.replaced)
+    notes, key_types = [*notes, *_notes(increment)], {}
     if increment.units and job.options.shares and not manifest.key_types:
         # The first release left no trace of a key that it did not store, but its files may remain.
         known = stable_splits.published_types(manifest)
@@ -82,13 +85,41 @@ def select(
     base = dataclasses.replace(
         base,
         is_added_to=True,
-        kept_spans=tuple(s.name for s in manifest.spans if s.name not in increment.replaced),
+        kept_spans=tuple(s.name for s in manifest.originals if s.name not in increment.replaced),
         missing=tuple(dict.fromkeys(one.path for one in increment.missing)),
         carried=tuple(one for one in increment.missing if one.span.name in increment.replaced),
         overwrite_loss=loss,
         key_types=key_types,
     )
     return base, iter(increment.units), notes
+
+
+def _unpruned(units: Iterable[Unit], pruned: list[Converted]) -> tuple[list[Unit], list[str]]:
+    """The units whose records were not pruned, and a note on those of the others that changed."""
+    known, listed, changed = {one.path: one for one in pruned}, [], []
+    for unit in units:
+        if (before := known.get(unit.files[0].path)) is None:
+            listed.append(unit)
+        elif not before.is_unchanged(unit):
+            changed.append(before.path)
+    note = (
+        f"Left out {count(len(changed), 'file')} that changed after being pruned: "
+        f"{some(changed, 3)}. Under another name, a file is converted."
+    )
+    return listed, [note] * bool(changed)
+
+
+def _regrouped(
+    job: Job, manifest: Manifest, ledger: Ledger, increment: Increment, finder: RowFinder
+) -> dict[str, str]:
+    """The further spans that must be converted again to keep their groups whole, and why."""
+    schema = manifest.dataset_schema
+    if schema.group_by and regrouping.obstacle(job, schema) and not job.code:
+        return regrouping.spans_to_convert(job, manifest, ledger, increment.units, finder)
+    if job.options.last and increment.replaced and any(span.moved for span in manifest.spans):
+        why = "a file has changed, which may bring back steps that --last left out"
+        return {span.name: why for span in manifest.originals}
+    return {}
 
 
 def noting_loss(
@@ -148,19 +179,35 @@ def refuse_clashes(
     """Between the records that the job has written and the published ones."""
     with telling_loss(plan.base.overwrite_loss):
         if plan.base.kept_spans and keys:
-            _refuse_regrouping(job, plan, keys)
+            regrouping.refuse_known_keys(job, plan, keys)
         if plan.dealing.rewritten and (manifest := plan.base.manifest):
-            replaced, new = plan.dealing.replaced, {split: list[str]() for split in plan.splits}
-            old = {s: manifest.shard_paths(job.output, s, replaced) for s in manifest.splits}
+            old, new = ({s: list[Any]() for s in one} for one in (manifest.splits, plan.splits))
+            for chosen in _replaced_records(job.output, manifest, set(plan.dealing.replaced)):
+                old[chosen.shard.split].append(chosen)
             for split, part in parts:
                 new[split].append(storage.join(job.parts, part.file))
             moved_records.refuse_moves(plan.dealing, old, new)
 
 
+def _replaced_records(output: str, manifest: Manifest, names: set[str]) -> Iterator[ShardRuns]:
+    for span in manifest.holding(names):
+        try:
+            yield from record_runs.located(output, span, record_runs.runs_of(span, names))
+        except OutputError as error:
+            # Converting again is how a damaged data set is mended.
+            if is_passing(error):
+                raise
+
+
 def increment_of(
-    published: list[Converted], listed: list[Unit], on_missing: str | None, finder: RowFinder
+    published: list[Converted],
+    listed: list[Unit],
+    on_missing: str | None,
+    finder: RowFinder,
+    also: dict[str, str] | None = None,
 ) -> Increment:
-    known, stale, new = {one.path: one for one in published}, {}, []
+    """`also` names spans to convert again in any case, each with the reason."""
+    known, stale, new = {one.path: one for one in published}, dict(also or {}), []
     for unit in listed:
         if (before := known.get(unit.files[0].path)) is None:
             new.append(unit)
@@ -295,32 +342,3 @@ def _refuse_other_meaning(job: Job, manifest: Manifest) -> None:
             f"these options would make new records mean something else than the published ones:\n"
             f"{lines}Use the published options, or {_ANEW}."
         )
-
-
-def _keys_in(path: str) -> Iterator[pa.RecordBatch]:
-    try:
-        with storage.open_input(path) as file:
-            while file.tell() < file.size():
-                for keys in pa.ipc.open_stream(file):
-                    keys.validate(full=True)
-                    yield keys
-    except (OSError, pa.ArrowException) as error:
-        if is_passing(error):
-            raise
-        raise source_lists.damaged(path) from None
-
-
-def _refuse_regrouping(job: Job, plan: Plan, keys: list[str]) -> None:
-    schema = plan.schema
-    added = pa.concat_batches([batch for path in keys for batch in _keys_in(path)])
-    for span in plan.base.kept_spans:
-        for old in _keys_in(storage.join(job.output, span, KEYS)):
-            if len(again := grouping.shared_keys(old, added)):
-                shown = some(
-                    grouping.show_key(again, schema, row) for row in range(min(len(again), 6))
-                )
-                raise SchemaError(
-                    f"the new files hold more rows for keys that {span} has already grouped "
-                    f"({shown}), and a key has one record; nothing was published.\n"
-                    f"Add a column such as the day to --group-by, or {_ANEW}."
-                )

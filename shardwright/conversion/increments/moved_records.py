@@ -1,6 +1,7 @@
 """Proving that the records of a rewritten file have the splits that they were published in."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ import xxhash
 
 from shardwright.conversion.plan import Dealing
 from shardwright.dataset.decoding import Decoded, decode, kind_of
+from shardwright.dataset.record_runs import ShardRuns
 from shardwright.errors import SchemaError, SourceError, UsageError, count, is_passing, some
 from shardwright.records import digests, frames
 from shardwright.records.columns import Column, values_of
@@ -18,9 +20,10 @@ from shardwright.schemas.arrays import Array
 _NONE = np.zeros(0, np.uint64)
 _MOST_COLUMNS = 16
 _BySplit = dict[str, Array]
+_Files = dict[str, list[str | ShardRuns]]
 
 
-def refuse_moves(dealing: Dealing, old: dict[str, list[str]], new: dict[str, list[str]]) -> None:
+def refuse_moves(dealing: Dealing, old: _Files, new: _Files) -> None:
     """Compares the records in two sets of TFRecord files, each given by split."""
     try:
         before = {split: _hashes(paths) for split, paths in old.items()}
@@ -66,7 +69,7 @@ def _compare(dealing: Dealing, before: _BySplit, after: _BySplit) -> tuple[int, 
 
 
 def _compare_unchanged_columns(
-    dealing: Dealing, old: dict[str, list[str]], new: dict[str, list[str]]
+    dealing: Dealing, old: _Files, new: _Files
 ) -> tuple[int, int] | None:
     """For a column that was added or computed anew. None unless the others tell records apart."""
     head = next(_decoded([path for paths in old.values() for path in paths]))
@@ -86,11 +89,22 @@ def _compare_unchanged_columns(
     return None
 
 
-def _decoded(paths: list[str]) -> Iterator[Decoded]:
-    return (one for path in paths for block in frames.read_blocks(path) for one in decode(block))
+def _blocks(files: list[str | ShardRuns]) -> Iterator[frames.Block]:
+    for file in files:
+        if isinstance(file, str):
+            yield from frames.read_blocks(file)
+            continue
+        wanted = file.mask()
+        for block in frames.read_blocks(file.path):
+            if records := list(itertools.compress(block.records, wanted[block.start.row :])):
+                yield block._replace(records=records)
 
 
-def _table(paths: list[str], chosen: list[str]) -> Array:
+def _decoded(paths: list[str | ShardRuns]) -> Iterator[Decoded]:
+    return (one for block in _blocks(paths) for one in decode(block))
+
+
+def _table(paths: list[str | ShardRuns], chosen: list[str]) -> Array:
     """A row of hashes for each key."""
     runs = ([_column_hashes(one, key) for key in chosen] for one in _decoded(paths) if chosen)
     return np.hstack([np.zeros((len(chosen), 0), np.uint64), *runs])
@@ -111,8 +125,8 @@ def _joined(hashes: _BySplit) -> Array:
     return np.concatenate([*hashes.values()])
 
 
-def _hashes(paths: list[str]) -> Array:
-    blocks = (block.records for path in paths for block in frames.read_blocks(path))
+def _hashes(paths: list[str | ShardRuns]) -> Array:
+    blocks = (block.records for block in _blocks(paths))
     hashed = (np.fromiter(map(xxhash.xxh3_64_intdigest, one), np.uint64) for one in blocks)
     return np.concatenate([_NONE, *hashed])
 

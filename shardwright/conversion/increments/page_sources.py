@@ -70,4 +70,5 @@ def _units(job: Job, plan: Plan, number: int, receipts: list[Receipt]) -> Iterat
             records=records,
             sample=samples.get(unit.name, ()),
             continued=piece.start > 0,
+            origin=plan.base.origins.get(unit.name),
         )

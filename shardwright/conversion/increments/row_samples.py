@@ -86,7 +86,7 @@ class RowFinder:
         places, wanted = (np.unique(one) for one in np.array(sampled, np.uint64).T)
         for unit in units:
             path, is_hit = unit.files[0].path, False
-            with _leaving_faults_to_the_conversion():
+            with leaving_faults_to_the_conversion():
                 for first, hashes, good in self._read(unit, seen):
                     nearest = np.searchsorted(wanted, hashes).clip(max=len(wanted) - 1)
                     hits = np.flatnonzero(good & (wanted[nearest] == hashes))
@@ -100,13 +100,16 @@ class RowFinder:
                         break
         return seen
 
-    def _read(self, unit: Unit, seen: FoundRows) -> Iterator[tuple[int, Array, Mask]]:
+    def whole(self, unit: Unit) -> Piece:
         found = layout_columns.described(unit, self.source.describe(unit), self.source.declared)
-        seen.rows[unit.files[0].path] = found.rows
         unit = unit if found.note is None else unit._replace(note=found.note)
+        return Piece(unit, 0, found.rows)
+
+    def _read(self, unit: Unit, seen: FoundRows) -> Iterator[tuple[int, Array, Mask]]:
+        piece = self.whole(unit)
+        seen.rows[unit.files[0].path] = piece.stop
         features, stored, first = self.schema.features, leaves(Schema(self.schema.features)), 0
-        pieces = [Piece(unit, 0, found.rows)]
-        for batch in read_prepared(self.source, pieces, features) if found.rows else ():
+        for batch in read_prepared(self.source, [piece], features) if piece.stop else ():
             rows, misfits = check(batch.columns, as_prepared(features))
             good = np.ones(len(rows), bool)
             good[[problem.row for problem in batch.problems + misfits]] = False
@@ -115,7 +118,7 @@ class RowFinder:
 
 
 @contextlib.contextmanager
-def _leaving_faults_to_the_conversion() -> Iterator[None]:
+def leaving_faults_to_the_conversion() -> Iterator[None]:
     try:
         yield
     except ShardwrightError as error:

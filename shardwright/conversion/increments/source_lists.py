@@ -5,7 +5,6 @@ import gzip
 import itertools
 import json
 import os
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,20 +12,23 @@ from typing import Any, NamedTuple
 import xxhash
 
 from shardwright import storage
-from shardwright.dataset.manifest import Span
-from shardwright.errors import OutputError, is_passing
+from shardwright.conversion.increments import ledger as ledgers
+from shardwright.conversion.increments.ledger import Ledger
+from shardwright.dataset.manifest import Manifest, Span
 from shardwright.records.parts import checksum
 from shardwright.sources.base import Unit, reading
 from shardwright.storage import File
 
 SOURCES = "sources.jsonl.gz"
 _SAMPLE_BYTES = 64 << 10
+_MISSHAPEN = (LookupError, TypeError, AttributeError)
 
 
 class Converted(NamedTuple):
     """A unit that a span holds."""
 
     span: Span
+    """The original one, even if that has been joined with others."""
     name: str
     files: list[File]
     referenced: list[File]
@@ -46,6 +48,8 @@ class Converted(NamedTuple):
     """The places and hashes of some of its rows."""
     continued: bool = False
     """It adds to the line of a unit that began in an earlier page of tasks."""
+    origin: int | None = None
+    """Under `group_by`: the number of the span that first converted it, if that is another."""
 
     @property
     def path(self) -> str:
@@ -112,7 +116,7 @@ def as_line(one: Converted) -> dict[str, Any]:
         "records": one.records,
     }
     # Most units have none of these, and there may be millions.
-    for key in ("digests", "partial", "sample", "continued"):
+    for key in ("digests", "partial", "sample", "continued", "origin"):
         if value := getattr(one, key):
             line[key] = value
     if one.dealt_as != one.name:
@@ -141,6 +145,7 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
         line.get("records"),
         [(int(place), int(row)) for place, row in line.get("sample", ())],
         line.get("continued", False),
+        line.get("origin"),
     )
 
 
@@ -149,10 +154,20 @@ def write_sources(units: Iterable[Converted], path: str) -> int:
     remaining, begun = iter(units), 0
     with storage.create(path) as sink:
         while chunk := list(itertools.islice(remaining, 10_000)):
-            text = "".join(json.dumps(as_line(one)) + "\n" for one in chunk)
-            sink.write(gzip.compress(text.encode(), 1, mtime=0))
+            sink.write(_packed(chunk))
             begun += sum(not one.continued for one in chunk)
     return begun
+
+
+def _packed(units: list[Converted]) -> bytes:
+    text = "".join(json.dumps(as_line(one)) + "\n" for one in units)
+    return gzip.compress(text.encode(), 1, mtime=0) if units else b""
+
+
+def as_pruned(units: Iterable[Converted]) -> bytes:
+    """For the ledger: only what tells a file. A spool of Python records never comes again."""
+    bare = (one._replace(referenced=[], records=None, sample=()) for one in units)
+    return _packed([one for one in bare if one.span.sources])
 
 
 def _joined(lines: Iterable[Converted]) -> list[Converted]:
@@ -176,36 +191,35 @@ def _joined(lines: Iterable[Converted]) -> list[Converted]:
     return units
 
 
-def read_sources(output: str, spans: Iterable[Span]) -> list[Converted]:
-    units = []
+def read_sources(
+    output: str, spans: Iterable[Span], ledger: Ledger | None = None
+) -> list[Converted]:
+    units, ledger = list[Converted](), ledger or Ledger(output)
     for span in spans:
-        path = storage.join(output, span.name, SOURCES)
-        try:
-            lines = gzip.decompress(storage.read_bytes(path)).splitlines()
-            own = _joined(_from_line(json.loads(line), span) for line in lines)
+        with ledgers.reading(storage.join(output, span.name, SOURCES), *_MISSHAPEN):
+            own = _units_in(ledger.read(span, SOURCES), span)
+            owners = (one for one in span.originals for _ in range(one.source_files))
             if len(own) != span.source_files:
                 raise EOFError
+            if span.members:
+                own = [one._replace(span=owner) for one, owner in zip(own, owners, strict=True)]
             units += own
-        except (
-            OSError,
-            EOFError,
-            zlib.error,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-        ) as error:
-            if is_passing(error):
-                raise
-            raise damaged(path) from None
     return units
 
 
-def damaged(path: str) -> OutputError:
-    return OutputError(
-        f"{path} is missing or damaged; nothing was published.\nRestore it, or convert everything "
-        "anew with --overwrite, which keeps only the records whose files are still in the source."
-    )
+def published(output: str, manifest: Manifest) -> list[Converted]:
+    return read_sources(output, manifest.spans, Ledger(output, manifest.ledger))
+
+
+def pruned(ledger: Ledger) -> list[Converted]:
+    no_span = Span.model_construct(name="", created="1970-01-01T00:00:00+00:00")  # type: ignore[call-arg]
+    with ledgers.reading(ledger.path, *_MISSHAPEN):
+        return _units_in(ledger.pruned, no_span)
+
+
+def _units_in(data: bytes, span: Span) -> list[Converted]:
+    lines = gzip.decompress(data).splitlines()
+    return _joined(_from_line(json.loads(line), span) for line in lines)
 
 
 def records_of(units: list[Converted]) -> tuple[int, bool]:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.conversion.increments import replacements
+from shardwright.conversion.increments import replacements, source_lists
 from shardwright.conversion.increments.row_samples import RowFinder
-from shardwright.conversion.increments.source_lists import Converted, read_sources, records_of
+from shardwright.conversion.increments.source_lists import Converted, records_of
 from shardwright.conversion.options import Options
 from shardwright.conversion.plan import SPLIT_KEY, Base, Dealing, Plan
 from shardwright.dataset.manifest import Manifest
@@ -33,7 +33,7 @@ def splits_alike(manifest: Manifest, options: Options) -> bool:
 
 def history(output: str, manifest: Manifest | None) -> list[Converted]:
     try:
-        return read_sources(output, manifest.spans) if manifest else []
+        return source_lists.published(output, manifest) if manifest else []
     except OutputError:
         # An incremental run has stopped at this already, and --overwrite is the remedy.
         return []
