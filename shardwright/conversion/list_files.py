@@ -23,6 +23,7 @@ from shardwright.dataset.listing import WHOLE, Branch, Walk
 from shardwright.errors import SourceError, some
 from shardwright.records.keys import hash_text
 from shardwright.schemas.features import Media
+from shardwright.sources.archives import with_archives_opened
 from shardwright.sources.base import Source, Unit
 from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.joins import Joins, choose
@@ -115,11 +116,13 @@ def divide_walk(job: Job) -> tuple[Search, _Works]:
 
 def _search(job: Job) -> Search:
     job.watcher.begin("Listing")
+    storage.lend_scratch(job)
     base = Base(job.output, staging.read_base(job))
     return Search(base, Listing(reach_of(job.sources, job.output)), shuffle=job.options.shuffle)
 
 
 def walk(job: Job, search: Search, branch: Branch) -> Parked:
+    storage.lend_scratch(job)
     reach, park = search.listing.reach, functools.partial(search.park, job)
     return park(Listing.of(reach, Walk(reach, branch), park), is_summary=True)
 
@@ -130,7 +133,9 @@ def merge(job: Job, search: Search, page: int, parts: list[Parked]) -> Parked:
 
 def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, _Works]:
     """With the groups of files to count, if a census can tell their layout."""
-    listing: Listing = _merged(parts).settled(functools.partial(search.park, job))
+    storage.lend_scratch(job)
+    park = functools.partial(search.park, job)
+    listing = with_archives_opened(_merged(parts).settled(park), job.options.format, park)
     if not search.parked:
         agree(job, "listed", repr(listing.chunks).encode())
     adds = job.options.incremental and search.base.manifest
