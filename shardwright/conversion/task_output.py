@@ -42,7 +42,8 @@ def part_format(job: Job, expected_bytes: int = 0) -> PartFormat:
     # A task of about a shard's size is not cut just before its end.
     roomy = options.shard_bytes * 3 // 2
     most = roomy if expected_bytes <= roomy else options.shard_bytes
-    return PartFormat(most, options.compression, options.index)
+    will_be_joined = expected_bytes <= options.shard_bytes // 2
+    return PartFormat(most, options.compression, options.index, durable=not will_be_joined)
 
 
 def format_inputs(job: Job, plan: Plan, destination: Destination) -> list[Any]:

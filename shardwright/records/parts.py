@@ -57,6 +57,8 @@ class PartFormat:
     """Keeps each record's size in a file of marks beside the part, for an index."""
     hashes: bool = False
     """Keeps its hashes there too, so that the part can be cut at any record."""
+    durable: bool = True
+    """False for a part that will be copied into a shard, which can wait in the page cache."""
 
     def marks_width(self, leaves: int) -> int:
         return leaves + 1 if self.hashes else int(self.sizes)
@@ -115,8 +117,10 @@ class RecordFile:
 
     @classmethod
     @contextlib.contextmanager
-    def create(cls, path: str, compression: Compression) -> Iterator["RecordFile"]:
-        with storage.create(path) as sink:
+    def create(
+        cls, path: str, compression: Compression, durable: bool = True
+    ) -> Iterator["RecordFile"]:
+        with storage.create(path, durable) as sink:
             file = cls(sink, compression)
             yield file
             if file._gzip:
@@ -128,7 +132,7 @@ class _OpenPart(contextlib.ExitStack):
         super().__init__()
         self._name, self._split, self._width = uuid.uuid4().hex, split, form.marks_width(leaves)
         path = storage.join(folder, self._name)
-        self.file = self.enter_context(RecordFile.create(path, form.compression))
+        self.file = self.enter_context(RecordFile.create(path, form.compression, form.durable))
         self._marks = self.enter_context(storage.create(marks_of(path))) if self._width else None
         self._digests = digests.Digests(leaves)
         self._marks_hash = xxhash.xxh3_64()

@@ -103,11 +103,17 @@ class Joiner(NamedTuple):
         compress = None if self.form.compression else self.compression
         if len(cuts) == 1 and ranges[0][2] == cuts[0].part.bytes and not compress:
             storage.link(self._path(cuts[0]), path)
+            if not storage.is_remote(path):
+                # It may have been expected to be joined, and so not be on the disk yet.
+                storage.sync(path)
             size = cuts[0].part.bytes
         else:
             with RecordFile.create(path, compress) as shard:
                 for block in itertools.chain.from_iterable(_blocks(*one) for one in ranges):
                     shard.write(block)
+            # Not otherwise, since it would send parts that wait in the cache to the disk.
+            for part_path, *_ in ranges if self.form.hashes else ():
+                storage.drop_cache(part_path)
             size = shard.size
         if self.form.sizes:
             self._write_index(cuts, index_of(path))
@@ -154,4 +160,3 @@ def _blocks(path: str, start: int, size: int, step: int = _COPY_BYTES) -> Iterat
         file.seek(start)
         for done in range(0, size, step):
             yield file.read_buffer(min(step, size - done))
-    storage.drop_cache(path)
