@@ -19,6 +19,8 @@ _HOMES = {
     "diagnose": "inspection.diagnosis",
     "WriteDataset": "transforms.write_dataset",
     "encode": "conversion.encode",
+    "feature_spec": "dataset.serving",
+    "parser": "dataset.serving",
     "load": "dataset.load",
     "files": "dataset.datasets",
     "schema": "dataset.datasets",

@@ -1,5 +1,6 @@
 """Runs the examples, and the commands and snippets of each page of the manual."""
 
+import importlib.util
 import re
 import runpy
 import shlex
@@ -12,6 +13,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|bash|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FRAMEWORKS = ("torch", "jax")
+"""Too large for the dev extra."""
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text())]
 
 
@@ -20,8 +23,12 @@ def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "snippet", types.ModuleType("snippet"))
     scope = vars(sys.modules["snippet"])
+    lacking = [name for name in FRAMEWORKS if not importlib.util.find_spec(name)]
+    skipped = []
     for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
+        if needed := [name for name in lacking if f"import {name}\n" in text]:
+            skipped += needed
+        elif language == "python":
             exec(compile(text, page.name, "exec"), scope)
         elif language == "bash":
             for line in text.replace("\\\n", " ").splitlines():
@@ -30,6 +37,8 @@ def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch, cli):
                 assert (program, code) == ("shardwright", 0), errors
         elif named := re.match(r"# (\S+\.yaml)\n", text):
             Path(named[1]).write_text(text)
+    if skipped:
+        pytest.skip(f"the other blocks ran, but these are not installed: {', '.join(skipped)}")
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

@@ -17,7 +17,7 @@ from shardwright.conversion import like as likeness
 from shardwright.conversion.check_elements import InMemory
 from shardwright.conversion.convert_task import check_rows
 from shardwright.dataset.manifest import MANIFEST
-from shardwright.errors import BadRecordsError
+from shardwright.errors import BadRecordsError, UsageError
 from shardwright.records.encoder import Encoder
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import check
@@ -130,7 +130,11 @@ class _Model:
         return not isinstance(record, dict) or isinstance(self._schema.structure, dict)
 
     def _nesting(self, first: Any, batched: bool) -> Nesting:
-        structure = self._schema.structure
+        if (structure := self._schema.structure) is None:
+            raise UsageError(
+                f"a record of this data set is a dict, not a {type(first).__name__}. "
+                "For a batch, give a list of them, a DataFrame or an Arrow table."
+            )
         if isinstance(structure, list):
             structure = structure[: len(first)] if isinstance(first, tuple) else structure[0]
         return Nesting(first, dataclasses.replace(self._declared, structure=structure), batched)

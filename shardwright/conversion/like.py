@@ -80,6 +80,7 @@ def applied(options: Options, own: Declared) -> tuple[Options, Declared]:
         own.window or schema.window,
         own.origin if own.features else f"the schema of {options.like}",
         whole=tuple(specs),
+        null=request.null,
     )
     return options.model_copy(update=settings), declared
 
@@ -92,6 +93,8 @@ def features_for(declared: Declared, survey: Survey) -> tuple[dict[str, Feature]
     remedy = (
         "Add it, or with --schema say where it is (`from`), or give a `default` or `drop: true`"
     )
+    if any(isinstance(features[name], Media) for name in absent):
+        remedy += '. For files, give their folder as a source too, or a `path: "test/{id}.jpg"`'
     unstored, notes = left_out(features, declared.structure, absent, remedy), []
     if unstored:
         notes.append(f"Absent from the source, and so not stored: {some(unstored, 12)}.")
@@ -119,7 +122,8 @@ def left_out(
         needed.remove("path")  # It only tells where a file came from.
         optional.add("path")
     is_known = target_of(features) or isinstance(structure, list) or optional.intersection(absent)
-    if len(needed) > (0 if is_known else 1) or len(absent) == len(features):
+    files = [name for name in needed if isinstance(features[name], Media)]
+    if files or len(needed) > (0 if is_known else 1) or len(absent) == len(features):
         columns = (repr(column_of(name, features[name])) for name in needed or absent)
         raise SchemaError(
             f"the data lacks {some(columns, 12)}, which the other data set's records hold. "

@@ -21,7 +21,7 @@ def load_line(output: str, manifest: Manifest) -> str:
     loaded = set(names_in(schema.structure) if schema.structure else schema.features)
     last = f", label={label!r}" if label and schema.structure is None else ""
     kinds = [schema.features.get(name, NULL).type for name in ("image", "label")]
-    if last and kinds == ["image", "label"] and loaded <= {"image", "label", "path"}:
+    if last and kinds == ["image", "label"]:
         loaded, last = {"image", "label"}, ', structure=("image", "label")'
     values = [leaf for leaf in leaves(schema) if {leaf.key, leaf.path[0]} & loaded]
     images = [leaf.feature for leaf in values if "image_size" in leaf.feature.load_options]

@@ -174,7 +174,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     schema_: Any = option(None, "a whole or partial schema, in YAML", "FILE", alias="schema")
-    like: str | None = option(
+    like: Annotated[str, BeforeValidator(str)] | None = option(
         None, "use this data set's schema, label ids and image settings", "DATASET"
     )
     strict: bool = option(False, "write the schema's features and no other key", meaning=True)

@@ -203,7 +203,7 @@ def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
         source_types=_source_types(plan),
         compression=job.options.compression,
         options=job.options.meaning(),
-        request=requests.request_of(job.options.columns, job.declared),
+        request=requests.request_of(job.options.columns, job.declared, job.options.null),
         key_types=plan.key_types,
         spans=spans,
         run_id=job.id,

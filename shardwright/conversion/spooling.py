@@ -84,7 +84,10 @@ def spooler_for(job: Job, whole: bool = True) -> Spooler:
 
 def write_index(job: Job, spooled: spool.Spool, if_empty: str = _USED_UP) -> None:
     for name in job.before_map.options.columns or () if spooled.columns else ():
-        if job.declared.column_of(name) not in (*spooled.columns, *job.declared.paths):
+        column = job.declared.column_of(name)
+        if {column, *lifted_fields.holders_of(column)}.isdisjoint(
+            [*spooled.columns, *job.declared.paths]
+        ):
             hint = suggest(name, spooled.columns)
             raise UsageError(f"columns: there is no column {name!r}. {hint}")
     if spooled.examples and spooled.tally.rows:

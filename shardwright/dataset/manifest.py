@@ -97,6 +97,8 @@ class Request(Document):
     dropped: list[str] = Field(default_factory=list)
     declared: dict[str, str] = Field(default_factory=dict)
     """A hash of each entry in the schema file."""
+    null: list[str] | None = None
+    """The cells that meant null, which they must also mean to a data set that is like it."""
 
 
 class Manifest(Document):

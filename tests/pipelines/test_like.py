@@ -27,7 +27,7 @@ def train(tmp_path_factory):
 
 
 def test_the_same_source_gives_the_same_bytes_and_schema(train, out):
-    sw.convert(train.parent / "train.csv", out, like=train, null="NA", verify=False)
+    sw.convert(train.parent / "train.csv", out, like=train, verify=False)
 
     assert (shard_bytes(out), sw.schema(out)) == (shard_bytes(train), sw.schema(train))
 
@@ -35,7 +35,7 @@ def test_the_same_source_gives_the_same_bytes_and_schema(train, out):
 def test_cells_are_read_as_its_types_and_the_label_may_be_absent(train, tmp_path, out):
     source = saved(tmp_path / "test.csv", "extra,fare,note,zip,Id,age\nq,2,NA,12,9,5\n")
 
-    result = sw.convert(source, out, like=train, null="NA")
+    result = sw.convert(source, out, like=train)
 
     assert sw.schema(out) == sw.schema(train).without("pet")
     present = {"id": 9, "zip": b"12", "age": 5, "age__valid": True, "fare": 2.0}

@@ -15,10 +15,13 @@ _ANEW = "or convert everything anew with --overwrite."
 _STRUCTURE = "\0structure"
 
 
-def request_of(columns: Sequence[str] | None, declared: Declared) -> Request:
+def request_of(
+    columns: Sequence[str] | None, declared: Declared, null: Sequence[str] | None = None
+) -> Request:
     entries = declared.features | {_STRUCTURE: declared.structure}
     return Request(
         columns=list(columns) if columns else None,
+        null=list(null) if null else declared.null,
         dropped=[name for name, spec in declared.features.items() if spec.get("drop")],
         declared={
             name: xxhash.xxh3_64_hexdigest(json.dumps(entry, sort_keys=True, default=str).encode())
