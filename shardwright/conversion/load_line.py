@@ -18,8 +18,10 @@ def load_line(output: str, manifest: Manifest) -> str:
     folds = [f"fold{fold}" for fold in range(1, manifest.options.get("folds", 0))]
     split = folds or ("train" if "train" in splits else splits[0])
     label = target_of(schema.features) if len(schema.features) > 1 else None
+    if not label and schema.structure is None:
+        return f"ds = shardwright.load({output!r}, split={split!r})"
     loaded = set(names_in(schema.structure) if schema.structure else schema.features)
-    last = f", label={label!r}" if label and schema.structure is None else ""
+    last = f", label={label!r}" if schema.structure is None else ""
     kinds = [schema.features.get(name, NULL).type for name in ("image", "label")]
     if last and kinds == ["image", "label"]:
         loaded, last = {"image", "label"}, ', structure=("image", "label")'
