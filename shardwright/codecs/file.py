@@ -31,6 +31,8 @@ from shardwright.schemas.features.tensor import Tensor
 _HEADER_BYTES = 12_000
 """NumPy reads no longer one."""
 
+_NARROWER: dict[str | None, str] = {"float64": "float32", "complex128": "complex64"}
+
 
 class AnyFile(Media):
     type: ClassVar[str] = "file"
@@ -106,6 +108,10 @@ class AnyFile(Media):
         dtype = dtypes.unify(self.dtype or "binary", other.dtype or "binary")
         both = super().unify(other) if dtype and self.axes == other.axes else None
         return both and both.but(dtype=dtype)
+
+    def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
+        rounds = asked.options.float32 and "dtype" not in asked.spec_at(path)
+        return self.but(dtype=_NARROWER.get(self.dtype, self.dtype)) if rounds else self
 
     def complete(self, path: Path) -> Feature:
         return self.but(dtype=self.dtype or "binary")

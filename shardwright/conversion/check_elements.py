@@ -229,7 +229,7 @@ def _feature(
             f"{declared.origin}: {name}: give its dtype, since the values' own type may differ "
             "from one batch to the next."
         )
-    if must_state and spec.get("type") not in ("image", "mask"):
+    if must_state and spec.get("type") not in ("image", "mask", "audio"):
         base = ""
     feature = declared.apply(name, _base_for(spec, base))
     return feature.but(nullable=tuple(at for at in feature.nullable if not feature.fills(at)))
@@ -259,7 +259,8 @@ def _open_features(checked: _Checked) -> list[str]:
         if isinstance(declared, Struct) and isinstance(found, Struct):
             return any(map(is_open, declared.fields.values(), found.fields.values()))
         has_ids = getattr(declared, "names", ()) is not None
-        return not has_ids or declared.arrow_type() != found.arrow_type()
+        has_rate = declared.type != "audio" or not declared.is_unsettled
+        return not (has_ids and has_rate) or declared.arrow_type() != found.arrow_type()
 
     declared = checked.schema.features
     return [name for name, one in checked.features.items() if is_open(declared[name], one)]

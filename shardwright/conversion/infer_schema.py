@@ -149,6 +149,8 @@ def sized(job: Job, plan: Plan, source: Source, sample: list[Piece]) -> Plan:
     features, notes = media_features.recognised(
         job, source, sample, plan.schema.features, plan.base.schema_to_keep
     )
+    if plan.inputs or not job.code:
+        notes += media_features.notes_on_paths(job, source, sample, features)
     nbytes, preparing = survey.nbytes, None
     if weight := media_sample.weigh(source, sample, features):
         preparing = round(max(weight.outside, weight.stored - weight.inside))

@@ -1,5 +1,8 @@
 """The steps of a run's schema at which images, and other media, have a say."""
 
+import re
+
+from shardwright import storage
 from shardwright.codecs import signatures
 from shardwright.conversion.job import Job
 from shardwright.schemas.features import Feature, Media
@@ -10,6 +13,7 @@ from shardwright.sources.base import Piece, Source
 from shardwright.sources.media_sample import MediaSample
 
 Features = dict[str, Feature]
+_LIKE_A_PATH = re.compile(r".{1,1000}\.[A-Za-z]\w{0,11} *|[^ ]{0,500}/[^ ]{1,500}")
 _MOST_LOOKUPS = 8
 """For each column of text. In a bucket each is a request."""
 
@@ -34,16 +38,22 @@ def recognised(
             features, said = Feature.type_named(family).recognise(features, sample, asked)
             notes += said
     source.settle(features)  # Refuses now what it would refuse after the survey.
-    return features, notes + (_notes_on_paths(sample, features) if source.is_table else [])
+    return features, notes
 
 
-def _notes_on_paths(sample: MediaSample, features: Features) -> list[str]:
+def notes_on_paths(job: Job, source: Source, pieces: list[Piece], features: Features) -> list[str]:
     """For each column that stays text although it names files."""
-    notes = []
+    if source.one_row_a_unit or (source.names_images and not source.is_table):
+        return []  # Such a source gives each file's name beside its contents.
+    if job.code and any(features_in(features, Media)):
+        features = {name: one for name, one in features.items() if name != "path"}
+    sample, notes = MediaSample(source, pieces, _asked(job)), []
     for path, cells in sample.candidates(features, is_eager=True).items():
         named = {cell.text: cell for cell in cells if hasattr(cell, "text")}
-        likely = sorted(named.values(), key=lambda cell: "." not in cell.text)[:_MOST_LOOKUPS]
-        if file := next((cell for cell in likely if cell.exists()), None):
+        likely = [cell for text, cell in named.items() if _LIKE_A_PATH.fullmatch(text)]
+        tried = likely[:_MOST_LOOKUPS] or list(named.values())[:1]
+        # Another bucket is never asked on a guess, so its addresses are taken on trust.
+        if file := next((c for c in tried if storage.is_remote(c.text) or c.exists()), None):
             spec = f"{{type: {signatures.family_of(file.text) or 'file'}}}"
             for name in reversed(path[1:]):
                 spec = f"{{fields: {{{name}: {spec}}}}}"

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -53,10 +53,17 @@ def _prepared(
     found, rows = values_in(batch.columns, features), len(batch.columns)
     cells = [locator.cells_of(batch, values) for values in found]
     starts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
-    fetching = locator.ahead(lambda row: [list(map(_fetch, of(row))) for of in cells], rows)
+    add: Callable[[_Part, Any], None]
+    fetching: Iterator[Any]
+    # One value a row is the usual case, and among small files the loops over several would show.
+    if len(found) == 1 and found[0].starts.tolist() == list(range(rows + 1)):
+        add, fetching = _Part.add_only, locator.ahead(lambda row: _fetch(*cells[0](row)), rows)
+    else:
+        add = _Part.add_row
+        fetching = locator.ahead(lambda row: [list(map(_fetch, of(row))) for of in cells], rows)
     part = _Part(0, found)
     for row, fetched in enumerate(fetching):
-        part.add_row(fetched)
+        add(part, fetched)
         if part.nbytes > BATCH_BYTES or part.rows == _MOST_ROWS or row + 1 == rows:
             by_column = {
                 column_of(path[0], features[path[0]]): (feature, part.prepared[path])
@@ -106,6 +113,17 @@ class _Part:
                 self.prepared[values.path].append(ready)
         self.rows += 1
 
+    def add_only(self, cell: _Fetched) -> None:
+        (values,) = self._values
+        one = _opened(values.feature, cell.content)
+        ready = (
+            None
+            if one is None
+            else self._prepare(values, one, lambda: [(values.feature, one)], cell)
+        )
+        self.prepared[values.path].append(ready)
+        self.rows += 1
+
     def finish(self, whole: Batch, starts: list[int], features: dict[str, Feature]) -> Batch:
         batch, start, stop = self._found, self._start, self._start + self.rows
         batch.columns = with_values(whole.columns[start:stop], features, self._column)
@@ -139,7 +157,8 @@ class _Part:
         except BadValueError as error:
             self._found.problems.append(Problem(self.rows, name, f"{fetched.subject}{error}"))
             return None
-        self._found.repairs += [Repair(self.rows, name, kind) for kind in prepared.repairs]
+        for kind in prepared.repairs:
+            self._found.repairs.append(Repair(self.rows, name, kind))
         value = prepared.value
         self.nbytes += len(value) if isinstance(value, bytes) else value.nbytes
         return prepared

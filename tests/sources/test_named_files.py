@@ -76,3 +76,10 @@ def test_the_summary_says_which_text_names_files(tmp_path):
     notes = [note for note in sw.plan(source).notes if "names files" in note]
     assert [note.split()[0] for note in notes] == ["doc", "bare"]
     assert "`doc: {type: file}`" in notes[0]
+
+
+def test_only_paths_that_end_up_as_text_are_remarked_on(tmp_path):
+    path = str(write(tmp_path / "a.pdf", b"%PDF"))
+    rows = [{"kept": path, "opened": path}]
+    result = sw.convert(rows, tmp_path / "out", map=lambda row: {"kept": row["kept"]}, verify=False)
+    assert [note.split()[0] for note in result.notes if "names files" in note] == ["kept"]

@@ -133,9 +133,14 @@ class Audio(Media):
         return self._with(length, self.channels, found=found) if found else None
 
     def _peek(self, cell: Cell) -> tuple[Form, int | None]:
-        if isinstance(cell, np.ndarray):
-            return reading.from_array(cell[:0], self.rate).form, len(cell)
-        return reading.peek(cell)
+        if not isinstance(cell, np.ndarray):
+            return reading.peek(cell)
+        if not self.rate:
+            raise SchemaError(
+                "a sound is given as an array, which tells no rate; nothing was published.\n"
+                "Declare it beside the type, as in `{type: audio, rate: 16000}`."
+            )
+        return reading.from_array(cell[:0], self.rate).form, len(cell)
 
     def combine(self, found: Sequence[Self], name: str) -> Self:
         """Raises SchemaError as soon as two sounds differ."""
@@ -156,7 +161,9 @@ class Audio(Media):
         """A length that the schema lets vary stays so, whatever the sounds showed."""
         stated = asked.spec_at(path).get("shape")
         length = self.length if stated is None else self._read_shape(stated)[-2]
-        return self._with(length, self.channels, found=None)
+        rounds = asked.options.float32 and "dtype" not in asked.spec_at(path)
+        dtype = "float32" if rounds and self.dtype == "float64" else self.dtype
+        return self._with(length, self.channels, found=None, dtype=dtype)
 
     def complete(self, path: Path) -> Feature:
         form = self.form_for(_USUAL)._asdict() | dict.fromkeys(self.mixed)
@@ -190,6 +197,12 @@ class Audio(Media):
 
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
         is_file = isinstance(opened, bytes)
+        if (
+            is_file
+            and not self.decoded
+            and wav.is_stored(opened, self.rate, self.dtype, *self.shape[-2:])
+        ):
+            return Prepared(opened)
         sound = reading.decode(opened) if is_file else reading.from_array(opened, self.rate)
         form, changes = self.form_for(sound.form), list[str]()
         if form != sound.form:

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,15 +55,14 @@ def peek(file: bytes | Reference) -> tuple[Form, int | None]:
         if dtype := _FLAC_DTYPES.get((facts >> 36 & 31) + 1):
             form = Form(facts >> 44, (facts >> 41 & 7) + 1, dtype)
             return wav.checked(form), facts % (1 << 36) or None
-    with _opened(file if isinstance(file, bytes) else file.read()) as (opened, form):
-        return form, opened.frames if opened.frames < _UNKNOWN_LENGTH else None
+    with _opened(file if isinstance(file, bytes) else file.read()) as (_, form, length):
+        return form, length
 
 
 def decode(data: bytes) -> Sound:
     if sound_format_of(data) == "wav" and (header := wav.read_header(data)).form:
         return Sound(header.form, wav.body_of(data, header))
-    with _opened(data) as (file, form):
-        stated = file.frames if file.frames < _UNKNOWN_LENGTH else None
+    with _opened(data) as (file, form, stated):
         wav.refuse_too_long(stated or 0, form)
         # In blocks, so that a header cannot claim more memory than its file fills.
         dtype = "int16" if wav.WIDTHS[form.dtype] == 1 else wav.loaded_dtype(form.dtype)
@@ -74,41 +73,45 @@ def decode(data: bytes) -> Sound:
             body += wav.pack(block, form.dtype)
             wav.refuse_too_long(len(body) / form.frame_bytes, form)
         sound = Sound(form, memoryview(body))
-        # An MP3's frames have been counted, and its length may be only an estimate.
+        # An MP3's frames have been counted, and some encoders state one too many.
         if stated and sound.length < stated and file.format != "MP3":
             raise BadValueError(f"is cut short: it has {sound.length:,} of its {stated:,} samples")
         return sound
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[tuple[Any, Form]]:
+def _opened(data: bytes) -> Iterator[tuple[Any, Form, int | None]]:
+    """With its length, if it states one."""
     import soundfile
 
-    format = sound_format_of(data)
-    if format == "mp3" and data.startswith(b"fLaC", start := streams.after_tags(data)):
-        data = data[start:]
-    elif format == "mp3" or (not format and data.startswith(b"\0") and _is_padded_mp3(data)):
-        data = streams.whole_mp3(data)
-    elif format == "ogg":
-        streams.check_ogg(data)
-    elif format == "wav":
-        wav.body_of(data, wav.read_header(data))
-    elif not format:
-        raise BadValueError("is not a WAV, FLAC, Ogg or MP3 file" if data else "is empty")
     try:
+        data, length = _whole(data, lambda mp3: soundfile.info(io.BytesIO(mp3)).frames)
         with soundfile.SoundFile(io.BytesIO(data)) as file:
             # Or it would seek after each read, which changes what an MP3 decodes to, and fails
             # in a FLAC of unstated length.
             file.seekable = lambda: False
             form = Form(file.samplerate, file.channels, _DTYPES.get(file.subtype, "int16"))
-            yield file, wav.checked(form)
+            stated = file.frames if file.frames < _UNKNOWN_LENGTH else None
+            yield file, wav.checked(form), length or stated
     except soundfile.LibsndfileError as error:
         reason = error.error_string.removeprefix("Error : ").rstrip(".")
         raise BadValueError(f"is cut short, damaged or of an unknown encoding: {reason}") from None
 
 
-def _is_padded_mp3(data: bytes) -> bool:
-    return sound_format_of(data.lstrip(b"\0")) == "mp3"
+def _whole(data: bytes, estimate: Callable[[bytes], int]) -> tuple[bytes, int | None]:
+    """What the decoder is given, once all is found to be there that it would not miss."""
+    format = sound_format_of(data)
+    if format == "mp3" and data.startswith(b"fLaC", start := streams.after_tags(data)):
+        return data[start:], None
+    if format == "mp3" or (not format and sound_format_of(data.lstrip(b"\0")) == "mp3"):
+        return streams.whole_mp3(data, estimate)
+    if format == "ogg":
+        streams.check_ogg(data)
+    elif format == "wav":
+        wav.body_of(data, wav.read_header(data))
+    elif not format:
+        raise BadValueError("is not a WAV, FLAC, Ogg or MP3 file" if data else "is empty")
+    return data, None
 
 
 def from_array(samples: Array, rate: int | None) -> Sound:

@@ -3,6 +3,7 @@
 import functools
 import struct
 import zlib
+from collections.abc import Callable
 
 from shardwright.schemas.features.media import BadValueError
 
@@ -62,8 +63,11 @@ def after_tags(data: bytes, at: int = 0) -> int:
     return len(data) - len(data[at:].lstrip(b"\0")) if data.startswith(b"\0", at) else at
 
 
-def whole_mp3(data: bytes) -> bytes:
-    """Its frames, led by one that counts them, since the decoder stops at its own estimate."""
+def whole_mp3(data: bytes, estimate: Callable[[bytes], int]) -> tuple[bytes, int | None]:
+    """Its frames, and their samples if no header counts them.
+
+    The decoder stops at its own `estimate`. Where that is short, a frame with the count is added.
+    """
     start = at = after_tags(data)
     frames = 0
     while size := _frame_bytes(data[at : at + 3]):
@@ -86,13 +90,21 @@ def whole_mp3(data: bytes) -> bytes:
     # Some encoders count the frame that holds the count, which their count of bytes then shows.
     if stated >= frames + (int.from_bytes(counter[12:]) == at - start):
         raise BadValueError(f"is cut short: it has {frames - 1:,} of its {stated:,} frames")
-    if (counter and stated >= frames - 1) or head[1] & 6 != 2:
-        return data[start:at]
+    if counter and stated >= frames - 1:
+        return data[start:at], None
+    layer = head[1] >> 1 & 3
+    samples = frames * (384 if layer == 3 else 576 if layer == 1 and not is_first else 1152)
+    if not stated and estimate(data[start:at]) >= samples:
+        return data[start:at], samples
+    if layer != 1:
+        raise BadValueError(
+            "is MPEG layer 1 or 2 at a varying bit rate, which cannot be read whole"
+        )
     if stated:
         start, frames = start + _frame_bytes(head[:3]), frames - 1
     head = bytes([head[0], head[1] | 1, head[2] & 0x0C | 0x90, head[3]])
     counter = head.ljust(mark, b"\0") + struct.pack(">4sII", b"Xing", 1, frames)
-    return counter.ljust(_frame_bytes(head[:3]), b"\0") + data[start:at]
+    return counter.ljust(_frame_bytes(head[:3]), b"\0") + data[start:at], None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -22,7 +22,7 @@ _DTYPES = {
 }
 _UNKNOWN_SIZES = range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 1 << 32)
 """What recorders and encoders write where they cannot go back to the header, as in a pipe."""
-_SIZE = struct.Struct("<I")
+_SIZE, _PLAIN = struct.Struct("<I"), struct.Struct("<4sI32sI")
 
 
 class Form(NamedTuple):
@@ -65,7 +65,7 @@ def read_header(data: bytes) -> Header:
     if long_size is not None:
         return Header(form, at, long_size or None)
     is_unfinished = not size and not at < _SIZE.unpack_from(data, 4)[0] + 8 < _UNKNOWN_SIZES[0][0]
-    is_open = is_unfinished or any(size in sizes for sizes in _UNKNOWN_SIZES)
+    is_open = is_unfinished or size in _UNKNOWN_SIZES[0] or size in _UNKNOWN_SIZES[1]
     return Header(form, at, None if is_open else size)
 
 
@@ -114,8 +114,9 @@ def body_of(data: bytes, header: Header) -> memoryview:
 
 
 @functools.lru_cache(maxsize=256)
-def signature(form: Form) -> bytes:
-    """Bytes 8 to 40 of a stored file, which lie between its two sizes."""
+def signature(facts: tuple[int, int, str]) -> bytes:
+    """Bytes 8 to 40 of a stored file of some `Form`, which lie between its two sizes."""
+    form = Form(*facts)
     code, frame = _FLOATS if form.dtype.startswith("float") else _INTEGERS, form.frame_bytes
     sizes = form.rate * frame, frame, 8 * WIDTHS[form.dtype]
     return struct.pack(
@@ -125,8 +126,19 @@ def signature(form: Form) -> bytes:
 
 def plain(body: bytes | memoryview, form: Form) -> bytes:
     size = len(body)
-    sizes = _SIZE.pack(size + HEADER_BYTES - 8), _SIZE.pack(size)
-    return b"".join((b"RIFF", sizes[0], signature(form), sizes[1], body))
+    return _PLAIN.pack(b"RIFF", size + HEADER_BYTES - 8, signature(form), size) + body
+
+
+def is_stored(
+    data: bytes, rate: int | None, dtype: str | None, length: int | None, channels: int | None
+) -> bool:
+    """Whether a file is whole and plain already, as most are, and so needs no copy."""
+    if not (rate and dtype and channels and len(data) >= HEADER_BYTES):
+        return False
+    size, frame_bytes = len(data) - HEADER_BYTES, channels * WIDTHS[dtype]
+    header = b"RIFF", size + HEADER_BYTES - 8, signature((rate, channels, dtype)), size
+    is_whole = size == (length or size // frame_bytes) * frame_bytes
+    return is_whole and _PLAIN.unpack_from(data) == header
 
 
 def loaded_dtype(dtype: str) -> str:

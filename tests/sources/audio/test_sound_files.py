@@ -91,6 +91,9 @@ def test_an_mp3_is_read_whole_whatever_its_header_counts():
     data = encoded(quietening, "MP3", rate=44_100, bitrate_mode="VARIABLE", compression_level=0.5)
     uncounted = data[data.index(b"\xff\xfb", 100) :]
     assert 80_000 <= len(through(uncounted)) < 83_000
+    steady = encoded(quietening, "MP3", rate=48_000, bitrate_mode="CONSTANT", compression_level=0.5)
+    steady = steady[steady.index(b"\xff\xfb", 100) :]
+    np.testing.assert_array_equal(through(steady), decoded(steady, "float32"))
     assert 160_000 <= len(through(data + data)) < 168_000
     tagged = b"ID3\3\0\0\0\0\1\0" + bytes(128) + data + b"TAG" + bytes(125)
     np.testing.assert_array_equal(through(tagged), decoded(data, "float32"))

@@ -129,6 +129,12 @@ def test_a_table_names_or_holds_sound(tmp_path):
     assert "'clips/cut.wav' is cut short" in bad["reason"]
 
 
+def test_an_array_is_given_no_rate_by_guess(tmp_path):
+    source = write_parquet(tmp_path / "table.parquet", {"audio": [[0.5, 0.25]]})
+    with pytest.raises(sw.SchemaError, match="tells no rate"):
+        sw.plan(source, schema={"features": {"audio": {"type": "audio"}}})
+
+
 def test_a_csv_beside_its_sounds_is_the_source(tmp_path):
     write(tmp_path / "clips/a.wav", encoded(tone()))
     write(tmp_path / "rows.csv", b"file,text\nclips/a.wav,hello\n")
