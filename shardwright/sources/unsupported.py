@@ -29,7 +29,7 @@ _FORMATS = {
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
 _READ = "Parquet, Arrow, CSV, JSON Lines, Avro, ORC, Delta, Iceberg, "
-_READ += "NumPy, HDF5, Zarr, WebDataset, TFRecord, images, sound, COCO and Pascal VOC"
+_READ += "NumPy, HDF5, Zarr, WebDataset, TFRecord, images, sound, COCO, Pascal VOC and YOLO"
 
 
 def is_document(ending: str) -> bool:
