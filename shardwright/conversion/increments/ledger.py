@@ -16,6 +16,7 @@ from shardwright.errors import OutputError, is_passing
 from shardwright.storage.threads import map_ahead
 
 PRUNED = "pruned.jsonl.gz"
+_BAD_ARCHIVE = (zlib.error, zipfile.BadZipFile)
 _MOST_LEFT_OUT = 4
 _MOST_BYTES = 1 << 20
 """A larger file is worth a request of its own. An empty entry stands for it."""
@@ -67,7 +68,7 @@ class Ledger:
 @contextlib.contextmanager
 def reading(path: str, *also: type[Exception]) -> Iterator[None]:
     """Around the reading of one of a data set's own files."""
-    damage = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, *also)
+    damage: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, *_BAD_ARCHIVE, *also)
     try:
         yield
     except damage as error:
