@@ -183,11 +183,13 @@ def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Se
     if not (counted := _merged(parts)):
         return search, [(0, 0, None)]
     layout = _layout(job, search)
+    source = layout.source
+    assert isinstance(source, FolderSource)
+    if any(map(source.needs_all_files, counted.censuses.values())):
+        return search, [(0, 0, None)]
     judged, shuffle = layout.judge(counted.censuses), search.shuffle
     name, census = next(iter(counted.censuses.items()))
     if shuffle is None and census.first:
-        source = layout.source
-        assert isinstance(source, FolderSource)
         shuffle = any(map(source.is_among_classes, source.units([census.first], judged[name])))
     search = dataclasses.replace(search, judged=judged, shuffle=shuffle, ignored=counted.ignored)
     return search, [(number, 0, group) for number, group in enumerate(counted.groups)]
@@ -309,6 +311,8 @@ def _layout(job: Job, search: Search) -> Layout:
         files = {one.path: list(one.span.splits) for one in units}
         published = Published(files, manifest.splits)
         source = dataclasses.replace(source, features=manifest.dataset_schema.features)
+        if isinstance(source, FolderSource):
+            source = dataclasses.replace(source, may_pair=any(one.files[1:] for one in units))
     by_option = bool(options.split or options.split_by)
     return Layout(source, job.with_all_sources().sources, options.incremental, published, by_option)
 

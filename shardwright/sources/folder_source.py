@@ -31,22 +31,30 @@ class FolderCensus:
     """The splits that the records' names tell of. With None among them, it is not complete."""
     first: Listed | None = None
     """The first record."""
-    has_alias: bool = False
+    aliases: set[str | None] = field(default_factory=set)
 
     def merge(self, later: "FolderCensus") -> None:
         self.tops |= later.tops
         self.words |= later.words
         self.first = self.first or later.first
-        self.has_alias |= later.has_alias
+        self.aliases |= later.aliases
         for own, added in ((self.samples, later.samples), (self.others, later.others)):
             for folder, names in added.items():
                 _sample(own, folder, names)
 
 
+@dataclass(frozen=True)
 class FolderSource(Source):
     is_table: ClassVar[bool] = False
     one_row_a_unit: ClassVar[bool] = True
     has_class_folders: ClassVar[bool] = True
+
+    may_pair: bool = True
+    """False for an increment of a data set in which each file is a record."""
+
+    def needs_all_files(self, census: FolderCensus) -> bool:
+        """Whether it has to `select` from the whole listing, since files may belong together."""
+        return False
 
     def is_record(self, listed: Listed) -> bool:
         return listed.given or self.has_suffix(listed.name)
@@ -76,11 +84,11 @@ class FolderSource(Source):
                 marks.append(is_record := self.is_record(one))
                 if len(sample := records if is_record else others) < _SAMPLED_FILES:
                     sample.append(one.name.rpartition("/")[2])
+                census.aliases.add(one.alias)
                 if not is_record:
                     ignored[suffix_of(one.name)] += 1
                     continue
                 census.tops[folder], census.first = one.top, census.first or one
-                census.has_alias |= bool(one.alias)
                 if None not in census.words:
                     census.words.add(split_in(one.name.rpartition("/")[2]))
             _sample(census.samples, folder, records)

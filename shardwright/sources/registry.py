@@ -174,7 +174,7 @@ def _several_kinds(found: dict[str, Kind], readable: list[str]) -> SourceError:
         if found.keys() & _MEDIA and any(source_named(name).is_table for name in readable):
             remedy += (
                 "\nTo store a table's rows with their files, choose the table's format, and "
-                "declare the column of file names as an image, or as audio, with --schema."
+                'declare their paths with --schema, as in image: {path: "images/{id}.jpg"}.'
             )
     return SourceError(
         f"the source holds {len(found)} kinds of data; nothing was published.\n{lines}{remedy}",

@@ -176,8 +176,6 @@ def write_images(tmp_path, *names):
 @pytest.mark.parametrize(
     "names",
     [
-        ("images/a.jpg", "masks/a.png"),
-        ("train/img/a.jpg", "train/mask/a.png", "val/img/b.jpg", "val/mask/b.png"),
         ("images/a.jpg", "depth/a.png"),
         ("cars/a.jpg", "car_masks/a_mask.png"),
         ("case1/images/a.jpg", "case1/masks/x.png", "case2/images/b.jpg", "case2/masks/y.png"),
@@ -187,7 +185,7 @@ def write_images(tmp_path, *names):
     ids=lambda names: names[1],
 )
 def test_masks_and_boxes_are_not_classes(tmp_path, names):
-    with pytest.raises(SourceError, match="not supported yet"):
+    with pytest.raises(SourceError, match=r"seems to hold the (masks|boxes)"):
         sw.plan(write_images(tmp_path, *names))
 
 

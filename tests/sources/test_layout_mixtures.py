@@ -137,10 +137,9 @@ def test_splits_and_classes_of_image_folders(layout):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (("benign/b (1).png", "benign/b (1)_mask.png"), "masks or labels"),
+        (("input/1.png", "target/1.png"), "masks or labels"),
         (("images/01_training.tif", "1st_manual/01_manual1.gif"), "masks or labels"),
         (("A/t_1.png", "B/t_1.png", "label/t_1.png"), "masks or labels"),
-        (("train/a.png", "trainannot/a.png", "test/b.png"), "masks or labels"),
         (("low/1.png", "high/1.png"), "may be pairs"),
         ([f"{side}/{name}.png" for side in ("day", "night") for name in "abcdefghi"], "be pairs"),
         (("training/image_2/0.png", "training/label_2/0.txt"), "boxes"),

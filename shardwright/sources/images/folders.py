@@ -1,6 +1,8 @@
 """Folders of images: flat, `class/` or `split/class/`."""
 
 import functools
+import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -21,15 +23,16 @@ from shardwright.sources.base import (
     Piece,
     Unit,
     reading,
+    suffix_of,
 )
 from shardwright.sources.folder_source import FolderCensus, FolderSource
-from shardwright.sources.images import folder_pairs
+from shardwright.sources.images import folder_pairs, paired_records, partners
 from shardwright.sources.images.folder_layout import Place, places_of
 
 _NOT_WORTH_OPENING = (".txt", ".xml", ".json", ".csv", ".md", ".npy")
 _NO_MASKS = (
-    "Pairs of files are not supported yet: list each image and its partner in a CSV file, or give "
-    "only the images, by their folder or a pattern."
+    "To pair them by their stems, name each folder, as in image=FOLDER mask=FOLDER. Or list each "
+    "image and its partner in a CSV file, or give only the images, by their folder or a pattern."
 )
 
 
@@ -53,7 +56,7 @@ class ImageFolders(FolderSource):
 
     @classmethod
     def takes_name(cls, name: str) -> bool:
-        return name == "label"
+        return True
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
@@ -62,9 +65,35 @@ class ImageFolders(FolderSource):
     def is_record(self, listed: Listed) -> bool:
         return listed.given or self.has_suffix(listed.name) or self._looks_like_one(listed)
 
+    def needs_all_files(self, census: FolderCensus) -> bool:
+        if any(census.aliases):
+            return partners.names_features(census)
+        return self.may_pair and partners.may_hold_pairs(census)
+
+    def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
+        census, marks = self.count(files, unpaired := Counter[str]())
+        paired = None
+        if partners.names_features(census):
+            paired = partners.named(files, self.name)
+        elif self.needs_all_files(census):
+            paired = partners.found(files, self.media.type, self.is_record)
+        if not paired:
+            ignored += unpaired
+            return self.units(itertools.compress(files, marks), self.judge(census))
+        ignored.update(suffix_of(one.name) for one in paired.others)
+        return paired_records.units(paired, functools.partial(self._alone, paired.others))
+
+    def _alone(self, others: list[Listed], leads: list[Listed]) -> Iterator[Unit]:
+        """As if they had no partners."""
+        if leads[0].alias:
+            leads = partners.below_their_folder(leads)
+        census = self.count(leads, Counter())[0]
+        census.others = self.count(others, Counter())[0].others
+        return self.units(leads, self.judge(census))
+
     def judge(self, census: FolderCensus) -> tuple[dict[str, Place], bool]:
         """Each folder's place, and whether the files' own names tell their splits."""
-        first, tops, outermost = census.first, census.tops, census.has_alias
+        first, tops, outermost = census.first, census.tops, any(census.aliases)
         settled = bool(self.features or (first and first.split))
         if not outermost and not self.features:
             folder_pairs.refuse_boxes(census.others, census.samples)
@@ -72,7 +101,8 @@ class ImageFolders(FolderSource):
         places = places_of(tops, tops, self.known_classes, outermost, settled)
         # Names such as train_1.jpg and test_1.jpg count only if every image has one.
         by_word = None not in census.words and len(census.words) > 1
-        if not (by_word or settled or any(place.split for place in places.values())):
+        is_divided = by_word or any(place.split for place in places.values())
+        if not (is_divided or settled or partners.names_features(census)):
             folder_pairs.refuse_split_lists(census.others)
         return places, by_word
 
@@ -85,15 +115,23 @@ class ImageFolders(FolderSource):
             yield Unit(one.name, (one.file,), place, split)
 
     def is_among_classes(self, unit: Unit) -> bool:
-        return Place(*unit.note).has_classes
+        return paired_records.place_of(unit).has_classes
 
     def describe(self, unit: Unit) -> Description:
+        if paired_records.is_paired(unit):
+            return paired_records.describe(unit)
         features, remarks = _described(self.media, *unit.note)
         nbytes = unit.files[0].size + len(unit.name)
         return Description(features, 1, nbytes, remarks=remarks)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        units = [piece.unit for piece in pieces]
+        for are_paired, run in itertools.groupby(
+            pieces, lambda p: paired_records.is_paired(p.unit)
+        ):
+            units = [piece.unit for piece in run]
+            yield paired_records.read(units, columns) if are_paired else self._rows(units)
+
+    def _rows(self, units: list[Unit]) -> Batch:
         places = [Place(*unit.note) for unit in units]
         labels = [one.label.encode(errors="backslashreplace") or None for one in places]
         found = {
@@ -101,7 +139,7 @@ class ImageFolders(FolderSource):
             "label": column_of_files(labels).view(pa.large_string()),
             "path": arrays.from_texts([unit.name for unit in units]),
         }
-        yield Batch(
+        return Batch(
             pa.RecordBatch.from_arrays(list(found.values()), list(found)),
             [Origin(unit.name, 0, 1) for unit in units],
             problems=[
