@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.bench import conversion
 
-_FILES, _CLASSES, _RATE = 100_000, 10, 8000
+_FILES, _CLASSES, _RATE = 200_000, 10, 8000
 
 
 def short_wavs(folder: Path, scale: float) -> None:
