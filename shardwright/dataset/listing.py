@@ -24,7 +24,7 @@ from shardwright.storage.paths import on_disk
 _NO_DATA = re.compile(
     r"(?P<unfinished>_temporary|_staging|_tmp(\..*)?|beam-temp-.*|_impala_insert_staging|__magic.*"
     r"|incomplete\..*|[^.].*\.(te?mp|part|partial|crdownload|_COPYING_|in(complete|progress).*))"
-    r"|\..*|~\$.*|.*~|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini)"
+    r"|\.(?!z(array|group)$).*|~\$.*|.*~|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini)"
     # What Spark, Hadoop and Dask leave beside their output.
     r"|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$",
     re.DOTALL,

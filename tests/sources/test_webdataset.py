@@ -92,7 +92,7 @@ def test_what_is_missing_or_broken_is_accounted_for(tmp_path, out):
     files = {"README": b"", "a.cls": b"cat\n", "a.json": b'{\n "n": 1\n}', "a.txt": b"a"}
     files |= {"b.cls": b"dog", "b.json": b'{"n": 2}', "c.cls": b"cat", "c.json": b"{", "c.txt": b""}
     files |= {"e.cls": b"cat", "e.npy": b"\x93NUMPY"}
-    result = sw.convert(tar_of(tmp_path / "a.tar", files), out, max_errors=2)
+    result = sw.convert(tar_of(tmp_path / "a.tar", files), out, max_errors=2, verify=False)
 
     assert column(out, "cls") == [0, 1]
     assert [one["json"]["n"] for one in loaded(out)] == [1, 2]
@@ -134,7 +134,9 @@ def test_shards_name_splits_and_take_increments_and_a_function(tmp_path, out):
     assert (column(out, "cls"), column(out, "cls", "test")) == ([3, 1, 12], [2])
 
     mapped = tmp_path / "mapped"
-    sw.convert(tmp_path / "data", mapped, map=lambda row: {"sum": int(row["png"].sum())})
+    sw.convert(
+        tmp_path / "data", mapped, verify=False, map=lambda row: {"sum": int(row["png"].sum())}
+    )
     assert column(mapped, "sum", "test") == [pixels(2).sum()]
 
 

@@ -39,11 +39,28 @@ def units_of_stores(stores: Sequence[Listed], source: Source) -> Iterator[Unit]:
     groups: Iterable[Group]
     if any(one.alias for one in stores):
         groups = _by_alias(stores)
+    elif _are_numbered_arrays(folders := [_as_folder(one) for one in stores], stores):
+        numbered = sorted(zip(folders, stores, strict=True), key=lambda two: _number_of(two[0]))
+        name = _shared_name(folders)
+        groups = ([(one, name)] for _, one in numbered)
     elif stores and _are_aligned(stores):
         groups = [[(one, None) for one in stores]]
     else:
         groups = ([(one, None)] for one in stores)
     return _with_splits(map(_unit, groups), source)
+
+
+def _as_folder(store: Listed) -> Listed:
+    return store._replace(name=storage.unpacked_name(storage.parent(store.file.path)))
+
+
+def _are_numbered_arrays(folders: Sequence[Listed], stores: Sequence[Listed]) -> bool:
+    """As part-0.zarr and part-1.zarr are, if each is one array, which has no name of its own."""
+    stems = [stem_of(one.name) for one in folders]
+    if not stems or not (_is_series(folders) or classes.SHARD_WORDS.search(stems[0])):
+        return False
+    with open_unit(_unit([(stores[0], None)])) as opened:
+        return list(opened) == stems[:1] and len(set(map(_series_of, folders))) == 1
 
 
 def _with_splits(units: Iterator[Unit], source: Source) -> Iterator[Unit]:

@@ -13,7 +13,7 @@ from shardwright.sources.arrays.source import Arrays
 from shardwright.sources.base import Listed, Unit, suffix_of
 from shardwright.storage import File
 
-_CHUNK = re.compile(r"c|(c\.)?\d+(\.\d+)*")
+_OWN_FILE = re.compile(r"c|(c\.)?\d+(\.\d+)*|zarr\.json|\.zarray|\.zgroup")
 
 
 class Zarr(Arrays):
@@ -22,8 +22,8 @@ class Zarr(Arrays):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        chunk = next((one for one in sample if _CHUNK.fullmatch(storage.basename(one.name))), None)
-        return len(sample) if chunk and _store_of(chunk, _metadata_in) else 0
+        own = next((one for one in sample if _OWN_FILE.fullmatch(storage.basename(one.name))), None)
+        return len(sample) if own and _store_of(own, _metadata_in) else 0
 
     def own_files(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Listed]:
         """A store's metadata stands for it. Its chunks are watched as they are read."""

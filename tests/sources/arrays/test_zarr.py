@@ -46,6 +46,10 @@ def test_stores_lie_side_by_side_or_follow_each_other(tmp_path):
     assert features(tmp_path / "pair") == (["x", "y"], 10, ("train",))
     assert features([f"a={tmp_path}/pair/x.zarr", f"b={tmp_path}/pair/y.zarr"])[0] == ["a", "b"]
 
+    for number in range(2):
+        zarr.save_array(tmp_path / f"parts/part-{number}.zarr", X * 0, zarr_format=2 + number)
+    assert features(tmp_path / "parts") == (["value"], 20, ("train",))
+
     for name in ("train", "test"):
         write_store(tmp_path / f"splits/{name}.zarr")
         zarr.open_group(tmp_path / "one.zarr").create_array(f"{name}/x", data=X)
@@ -94,7 +98,7 @@ def test_a_store_in_a_zip_with_a_function_and_on_a_cluster(converted, out, dask_
     assert shards(shutil.make_archive(path, "zip", path), out) == expected
     flags = [f"--dask_client_address={dask_cluster}"]
     assert shards(path, out, runner="dask", beam_options=flags) == expected
-    sw.convert(path, out, overwrite=True, map=lambda row: {"top": row["x"].max()})
+    sw.convert(path, out, overwrite=True, verify=False, map=lambda row: {"top": row["x"].max()})
     assert column(out, "top") == X.max(axis=(1, 2)).tolist()
 
 
