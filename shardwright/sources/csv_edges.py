@@ -56,6 +56,10 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMBER, cell, re.IGNORECASE))
 
 
+def _form(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
 def _are_units(
     row: Sequence[str], below: list[list[str]], dialect: Dialect, settings: Settings
 ) -> bool:
@@ -65,6 +69,10 @@ def _are_units(
     cells = {at: cell for at, cell in enumerate(row) if cell and cell not in dialect.nulls}
     if not cells or any(map(_is_number, row)):
         return False
+    for at, cell in cells.items():
+        # As cat above cat, or img1.png above img2.png: then it is a record with an odd number.
+        if not GAP.fullmatch(cell) and _form(cell) in (_form(one[at]) for one in below):
+            return False
     return all(map(_RULE.fullmatch, cells.values())) or any(
         all(_is_number(one[at]) for one in below[:-1]) and _is_number(below[-1][at] or "0")
         for at, cell in cells.items()

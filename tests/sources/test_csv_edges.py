@@ -34,6 +34,7 @@ def test_such_a_row_stops_the_run(tmp_path, text, message):
     [
         (f"id,weight,count\n{ROWS}total,2.5,12\n", {}),
         (f"id,weight,count\nd,NA,?\n{ROWS}", {}),
+        (f"id,weight,count\nb,heavy,many\n{ROWS}", {}),
         (f"id,weight,count\nd,heavy,2\n{ROWS}", {}),
         (f"id,weight,count\nd,none,none\n{ROWS}", {"null": ["none"]}),
         (f"id,weight,count\nd,heavy,many\n{ROWS}", {"header": "first-row"}),
