@@ -165,7 +165,7 @@ def _with_joins(job: Job, search: Search, listing: Listing) -> tuple[str, Listin
     def source_of(format: str) -> Source:
         return dataclasses.replace(job.source(format), features=published)
 
-    return choose(listing, job.options.format, source_of, may_add and not is_told)
+    return choose(listing, job.options.format, source_of, job.declared, may_add and not is_told)
 
 
 def count(job: Job, search: Search, chunks: slice) -> Parked:

@@ -53,6 +53,7 @@ class Stems:
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names: dict[str, list[str]] = defaultdict(list)
+        self._grouped: dict[str, dict[str, list[str]]] = {}
         self._folders = Counter[str]()
         for name in names:
             folder, _, base = name.rpartition("/")
@@ -61,10 +62,21 @@ class Stems:
             for key in {base, stem, without_mask_ending(stem)}:
                 self._names[key].append(name)
 
+    def _by_folder(self, key: str) -> dict[str, list[str]]:
+        """Thousands of folders may each hold a 1.jpg."""
+        if key not in self._grouped:
+            self._grouped[key] = found = defaultdict[str, list[str]](list)
+            for name in self._names.get(key, ()):
+                found[posixpath.basename(posixpath.dirname(name))].append(name)
+        return self._grouped[key]
+
     def named(self, value: str) -> Iterator[tuple[Place, str]]:
         """An id may start with folders of its own."""
         folder, _, key = value.rpartition("/")
-        for name in self._names.get(key, ()):
+        names = (
+            self._by_folder(key).get(posixpath.basename(folder)) if folder else self._names.get(key)
+        )
+        for name in names or ():
             start = name.rfind("/") + 1
             before = name[:start].removesuffix(f"{folder}/") if folder else name[:start]
             if name.startswith(before + value) and before[-1:] in ("", "/"):

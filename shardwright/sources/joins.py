@@ -1,6 +1,7 @@
 """Tables beside the files that their rows name: Kaggle's ids, and Hugging Face's metadata."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -16,6 +17,7 @@ import xxhash
 from shardwright import storage
 from shardwright.errors import SourceError, count, some
 from shardwright.schemas import arrays
+from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Media, Tensor
 from shardwright.schemas.split_names import hint_of, split_of
 from shardwright.sources import layout_columns, path_columns, registry
@@ -38,25 +40,36 @@ _SUBMISSION = re.compile(r"submission[^/]*$", re.IGNORECASE)
 
 @dataclass
 class Joins:
+    suffixes: tuple[str, ...] = ()
+    """Those that the schema's templates end in."""
     columns: dict[str, list[PathColumn]] = field(default_factory=dict)
     """By the name of each table."""
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def may_name(self, name: str) -> bool:
+        return bool(type_of(name)) or name.lower().endswith(self.suffixes)
+
     def tables(self, files: Iterable[Listed]) -> Iterable[Listed]:
         """The listing without what is accounted for here."""
         gone = set(self.left_out)
-        return Replay(lambda: (f for f in files if not (type_of(f.name) or f.name in gone)))
+        return Replay(lambda: (f for f in files if not (self.may_name(f.name) or f.name in gone)))
 
 
 def choose(
-    listing: Listing, named: str | None, source_of: Callable[[str], Source], may_add: bool
+    listing: Listing,
+    named: str | None,
+    source_of: Callable[[str], Source],
+    declared: Declared,
+    may_add: bool,
 ) -> tuple[str, Listing, Joins | None]:
     """The format, the listing as that sees it, and the tables' files, if they name any.
 
     Unless a run `may_add` columns, only a schema joins files.
     """
-    kinds = {ending: kind for ending, kind in listing.kinds.items() if not type_of(ending)}
+    endings = (re.search(r"\.\w+$", path.lower()) for path in declared.paths.values())
+    joins = Joins(tuple(found[0] for found in endings if found))
+    kinds = {ending: kind for ending, kind in listing.kinds.items() if not joins.may_name(ending)}
     rest, refusal = dataclasses.replace(listing, kinds=kinds), None
     if not kinds or len(kinds) == len(listing.kinds):
         return registry.choose(listing, named), listing, None
@@ -68,10 +81,11 @@ def choose(
         except SourceError:
             raise error from None
     kind = registry.source_named(format)
-    if kind.is_table and not kind.joins_files:
-        joiner = _Joiner(source_of(format), listing)
-        if joins := joiner.joins(may_add):
-            return format, rest, joins
+    is_table = (
+        kind.is_table and not kind.joins_files and not any(map(kind.has_suffix, joins.suffixes))
+    )
+    if is_table and _Joiner(source_of(format), listing, joins).joins(may_add):
+        return format, rest, joins
     if refusal:
         raise refusal
     return format, listing, None
@@ -79,7 +93,7 @@ def choose(
 
 class _Table:
     def __init__(self, source: Source, unit: Unit, alias: str | None) -> None:
-        self._source, self.name = source, unit.name
+        self._source, self.name, self.alias = source, unit.name, alias
         hint = hint_of(unit.name)
         self.split = split_of(alias or "") or hint.folder or hint.word
         unit = unit._replace(split=self.split or "")
@@ -114,14 +128,14 @@ class _Table:
 
 
 class _Joiner:
-    def __init__(self, source: Source, listing: Listing) -> None:
-        self._source, self._listing, self._joins = source, listing, Joins()
+    def __init__(self, source: Source, listing: Listing, joins: Joins) -> None:
+        self._source, self._listing, self._joins = source, listing, joins
         self._named: dict[str, set[str]] = {}
         """By table, the files that it names."""
 
-    def joins(self, may_add: bool) -> Joins | None:
-        source, listing = self._source, self._listing
-        files = sum(kind.files for ending, kind in listing.kinds.items() if type_of(ending))
+    def joins(self, may_add: bool) -> bool:
+        source, listing, joins = self._source, self._listing, self._joins
+        files = sum(kind.files for ending, kind in listing.kinds.items() if joins.may_name(ending))
         found = source.select(self._joins.tables(listing), Counter())
         units = list(itertools.islice(found, MOST_TABLES + 1)) if files <= MOST_FILES else []
         nbytes = sum(unit.files[0].size for unit in units)
@@ -130,7 +144,8 @@ class _Joiner:
             note = (
                 f"Of {count(files, 'file')} beside the tables, only those that rows name are read."
             )
-            return Joins(notes=[note]) if source.declared.paths else None
+            joins.notes.append(note)
+            return bool(source.declared.paths)
         listed = {one.name: one for one in self._joins.tables(listing)}
         spare = {u.name for u in units if _SUBMISSION.search(u.name) and not listed[u.name].given}
         kept = [unit for unit in units if unit.name not in spare] or units
@@ -139,12 +154,13 @@ class _Joiner:
             for table in tables:
                 self._add_paths(table, table.values(source.declared.paths).values())
         elif not self._by_metadata(tables) and not self._by_ids(tables):
-            return None
+            return False
         self._account([u.name for u in units if not listed[u.name].given])
-        return self._joins
+        return True
 
-    def _files(self) -> Iterator[str]:
-        return (one.name for one in self._listing if type_of(one.name))
+    def _files(self, alias: str | None = None) -> Iterator[str]:
+        own = (one.name for one in self._listing if alias in (None, one.alias))
+        return filter(self._joins.may_name, own)
 
     def _add_paths(self, table: _Table, columns: Iterable[Iterable[str]]) -> None:
         self._named[table.name] = {table.file_at(path) for paths in columns for path in paths}
@@ -174,14 +190,18 @@ class _Joiner:
         heads = {table.name: table.values(_may_be_ids(table), _FIRST_ROWS) for table in tables}
         if any(t.leads_to_files(paths) for t in tables for paths in heads[t.name].values()):
             return False
-        stems, matches = Stems(self._files()), dict[str, list[Match]]()
+        # With train=a.csv train=images, a table has the files of its own split.
+        by_alias = functools.cache(lambda alias: Stems(self._files(alias)))
+        matches = dict[str, list[Match]]()
         for table in tables:
-            head = heads[table.name]
+            head, stems = heads[table.name], by_alias(table.alias)
             likely = [n for n in head if any(any(stems.named(value)) for value in head[n])]
             matches[table.name] = stems.matches(table.name, table.split, table.values(likely))
         found = list(itertools.chain(*matches.values()))
         for column in {match.column for match in found}:
-            if not stems.is_no_chance([one.files for one in found if one.column == column]):
+            if not by_alias(None).is_no_chance(
+                [one.files for one in found if one.column == column]
+            ):
                 matches = {n: [m for m in own if m.column != column] for n, own in matches.items()}
         if not (first := next(filter(None, matches.values()), None)):
             return False
@@ -234,7 +254,7 @@ class _Joiner:
     def _account(self, tables: list[str]) -> None:
         joins, named = self._joins, set().union(*self._named.values())
         made = (one for own in joins.columns.values() for one in own if one.type != TEXT)
-        if told := list(dict.fromkeys(f"{one.name} from {one.template}" for one in made)):
+        if told := list(dict.fromkeys(f"{one.template} as {one.name}" for one in made)):
             joins.notes.append(f"Read {some(told)}. A schema's `path` can say otherwise.")
         joins.left_out = [name for name in tables if name not in self._named]
         if joins.left_out:

@@ -171,3 +171,29 @@ def test_metadata_names_the_files_of_each_split_folder(source, out):
     assert pairs(out, "image", "depth") + pairs(out, "image", "depth", "test") == [(1, 2), (3, 4)]
     assert pairs(out, "file_name", "text") == [("cat/1.png", "a cat")]
     assert any("no row names" in note and "train/x.png" in note for note in result.notes)
+
+
+def test_a_named_split_has_its_own_files(source, out):
+    write_files(source, {"a.csv": b"id\nx\n", "b.csv": b"id\nx\n"})
+    write_files(source, {"a/x.png": shade(1), "b/x.png": shade(2)})
+    named = {"train": "a", "val": "b"}
+    sources = [f"{split}={source / n}{end}" for split, n in named.items() for end in ("", ".csv")]
+    sw.convert(sources, out, header="first-row", verify=False)
+    assert pairs(out) + pairs(out, split="val") == [("x", 1), ("x", 2)]
+
+
+def test_ids_may_start_with_folders(source, out):
+    files = {f"frames/{name}.png": shade(n) for n, name in enumerate(["v1/1", "v2/1", "xv2/1"])}
+    convert(source, out, files | {"t.csv": "id\nv2/1\nv1/1\n"})
+    assert pairs(out) == [("v2/1", 1), ("v1/1", 0)]
+
+
+def test_a_template_accounts_for_files_of_any_suffix(source, out):
+    files = {"t.csv": "id,y\na,1\n", "essays/a.txt": "one", "essays/b.txt": "two"}
+    result = convert(
+        source, out, files, schema={"features": {"essay": {"path": "essays/{id}.txt"}}}
+    )
+    assert pairs(out, second="essay") == [("a", "one")]
+    assert [note for note in result.notes if "Left out" in note] == [
+        "Left out 1 file that no row names: 1 in essays/, such as essays/b.txt."
+    ]

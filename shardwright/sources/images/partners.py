@@ -1,12 +1,13 @@
 """Which files share a stem, and so a record: masks, captions, and those of `name=PATH` sources."""
 
+import functools
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from shardwright.codecs.signatures import family_of, read_head
+from shardwright.codecs.signatures import family_of, has_image_suffix, read_head
 from shardwright.errors import UsageError, some
 from shardwright.schemas.split_names import split_in, split_of
 from shardwright.sources.base import Listed, reading, suffix_of
@@ -58,10 +59,14 @@ def _have_masks(names: list[str]) -> bool:
 
 
 def _is_mask(name: str) -> bool:
-    folders = name.split("/")[-3:-1]
-    return family_of(name) == "image" and (
-        is_mask(name) or any(map(_MASK_FOLDER.fullmatch, folders))
-    )
+    folder, _, base = name.rpartition("/")
+    stem = base.rpartition(".")[0]
+    return (_holds_masks(folder) or without_mask_ending(stem) != stem) and has_image_suffix(base)
+
+
+@functools.lru_cache(maxsize=1024)
+def _holds_masks(folder: str) -> bool:
+    return is_mask(f"{folder}/") or any(map(_MASK_FOLDER.fullmatch, folder.split("/")[-2:]))
 
 
 def _stem(name: str) -> str:
@@ -75,14 +80,15 @@ def _text_type(name: str) -> str | None:
 def _key(name: str) -> Key:
     """The same for `train/images/a.jpg`, `train_masks/a_mask.png` and `labels/train/a.png`."""
     *folders, stem = _stem(name).split("/")
-    stem = without_mask_ending(stem).removesuffix("_leftImg8bit")
+    stem = without_mask_ending(stem)
     return *filter(None, map(_plain_folder, folders)), stem
 
 
+@functools.lru_cache(maxsize=1024)
 def _plain_folder(name: str) -> str:
     if split := split_of(name):
         return split
-    if IMAGES.fullmatch(name) or _is_mask(f"{name}/a.png"):
+    if IMAGES.fullmatch(name) or _holds_masks(name):
         start = re.match(r"train|val(id)?|test", name, re.IGNORECASE)
         return split_in(name) or (start[0].lower() if start else "")
     return name
@@ -156,7 +162,7 @@ def named(files: Iterable[Listed], format: str) -> Paired:
         others += [one for one, its in zip(own, kinds, strict=True) if its != kind]
         own[:] = [one for one, its in zip(own, kinds, strict=True) if its == kind]
         types[name] = kind if kind in ("image", "audio", *TEXTS) else "file"
-        if kind == "image" and _is_mask(f"{name}/a.png") and not _UNSURE.search(f"{name}/"):
+        if kind == "image" and _holds_masks(name) and not _UNSURE.search(f"{name}/"):
             types[name] = MASK
     # An image leads, in whatever order the sources come.
     types = dict(sorted(types.items(), key=lambda item: item[1] not in ("image", "audio")))
