@@ -276,9 +276,10 @@ def test_sparks_folder_is_a_table(tmp_path):
         (json.dumps([{"a": 1}]).encode(), "it starts with a list"),
         (json.dumps({"a": 1}, indent=2).encode(), "spread over several lines"),
         ('{"a": 1}\n'.encode("utf-16"), "--encoding utf-16"),
+        (b"{'a': 1}\n{'a': 2}", "none of its 2 lines is a JSON object"),
         (b'{"a": "' + b"x" * 9000 + b'"}', "which is the limit"),
     ],
-    ids=["list", "indented", "utf-16", "long"],
+    ids=["list", "indented", "utf-16", "python", "long"],
 )
 def test_other_text_is_refused_with_a_remedy(tmp_path, monkeypatch, text, message):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)

@@ -7,6 +7,8 @@ import json
 import shutil
 import struct
 import sys
+import zlib
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -47,8 +49,14 @@ def folder_of(table):
     return table.location().removeprefix("file://")
 
 
+def addition(path):
+    added = {"path": path.name, "size": path.stat().st_size, "partitionValues": {}}
+    return added | {"modificationTime": 0, "dataChange": True}
+
+
 def commit(table, *actions):
-    version = DeltaTable(table).version() + 1
+    (table / "_delta_log").mkdir(exist_ok=True)
+    version = len(list(table.glob("_delta_log/*.json")))
     (table / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
 
 
@@ -111,8 +119,7 @@ def test_a_deletion_vector_holds_in_any_run_of_rows(tmp_path):
     text = base64.b85encode(vector, pad=True).translate(letters).decode()
     inline = {"storageType": "i", "pathOrInlineDv": text}
     inline |= {"sizeInBytes": len(vector), "cardinality": len(gone)}
-    added = {"path": path.name, "size": path.stat().st_size, "deletionVector": inline}
-    added |= {"partitionValues": {}, "modificationTime": 0, "dataChange": True}
+    added = addition(path) | {"deletionVector": inline}
     features = dict.fromkeys(["readerFeatures", "writerFeatures"], ("deletionVectors",))
     commit(
         tmp_path,
@@ -126,6 +133,41 @@ def test_a_deletion_vector_holds_in_any_run_of_rows(tmp_path):
 
     assert [row["id"] for row in read_directly(tmp_path, in_sevens)] == [*kept, -1]
     assert sorted(pa.table(DeltaTable(tmp_path).scan())["id"].to_pylist()) == [-1, *kept]
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_delta_finds_renamed_and_widened_fields_at_any_depth(tmp_path, mode):
+    def field(name, number, kind):
+        mapped = {
+            "delta.columnMapping.id": number,
+            "delta.columnMapping.physicalName": f"c{number}",
+        }
+        return {"name": name, "type": kind, "nullable": True, "metadata": mapped}
+
+    def stored(number, kind):
+        name = f"c{number}" if mode == "name" else f"other{number}"
+        return pa.field(name, kind, metadata={"PARQUET:field_id": str(number)})
+
+    item = pa.struct([stored(3, pa.int32()), stored(4, pa.int32())])
+    schema = pa.schema([stored(1, pa.timestamp("us", "UTC")), stored(2, pa.list_(item))])
+    end = datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC)
+    path = tmp_path / "a.parquet"
+    pq.write_table(
+        pa.table([[end], [[(3, 4)]]], schema=schema),
+        path,
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    item = {"type": "struct", "fields": [field("x", 4, "long"), field("y", 5, "string")]}
+    items = {"type": "array", "elementType": item, "containsNull": True}
+    fields = [field("until", 1, "timestamp"), field("items", 2, items)]
+    table = {"id": "t", "format": {"provider": "parquet", "options": {}}, "partitionColumns": []}
+    table["schemaString"] = json.dumps({"type": "struct", "fields": fields})
+    table["configuration"] = {"delta.columnMapping.mode": mode}
+    protocol = {"minReaderVersion": 2, "minWriterVersion": 5}
+    commit(tmp_path, {"protocol": protocol}, {"metaData": table}, {"add": addition(path)})
+
+    assert read_directly(tmp_path) == [{"until": end, "items": [{"x": 4, "y": None}]}]
 
 
 def test_a_damaged_deletion_vector_stops_the_run(data, tmp_path):
@@ -217,32 +259,41 @@ def test_iceberg_finds_columns_of_added_files_by_their_earlier_names(catalog, tm
     assert values(folder_of(table), "key") == [4, 5]
 
 
-def with_delete_file(table, rows, content):
+def with_delete_file(table, data, content, format="PARQUET"):
     """As Spark and Flink write one. pyiceberg reads them, but writes none."""
-    path = f"{table.location()}/data/deletes.parquet"
-    pq.write_table(rows, path.removeprefix("file://"))
-    size = len(table.io.new_input(path))
+    path = Path(folder_of(table), "data", f"deletes.{format.lower()}")
+    path.write_bytes(data) if format == "PUFFIN" else pq.write_table(data, path)
     with table.transaction() as change, change.update_snapshot().fast_append() as snapshot:
-        fields = {"file_format": manifest.FileFormat.PARQUET, "partition": manifest.Record()}
-        fields |= {"record_count": len(rows), "file_size_in_bytes": size, "content": content}
-        file = manifest.DataFile.from_args(file_path=path, **fields)
+        fields = {"file_format": manifest.FileFormat[format], "partition": manifest.Record()}
+        fields |= {"record_count": 1, "file_size_in_bytes": path.stat().st_size, "content": content}
+        file = manifest.DataFile.from_args(file_path=f"file://{path}", **fields)
         file.spec_id = 0
         snapshot.append_data_file(file)
 
 
-def test_icebergs_position_deletes_are_honoured(catalog, out):
+def puffin(data_file, rows):
+    vector = bytes.fromhex("d1d33964") + BitMap64(rows).serialize()
+    blob = struct.pack(">I", len(vector)) + vector + struct.pack(">I", zlib.crc32(vector))
+    entry = {"type": "deletion-vector-v1", "fields": [], "snapshot-id": -1, "sequence-number": -1}
+    entry |= {"offset": 4, "length": len(blob), "properties": {"referenced-data-file": data_file}}
+    footer = json.dumps({"blobs": [entry]}).encode()
+    return b"PFA1" + blob + b"PFA1" + footer + struct.pack("<II", len(footer), 0) + b"PFA1"
+
+
+def test_icebergs_position_deletes_and_deletion_vectors_are_honoured(catalog, out):
     table = catalog.create_table("db.t", ids().schema)
     table.append(ids(10, 11, 12, 13))
-    (task,) = table.scan().plan_files()
     table.append(ids(20, 21))
+    paths = {task.file.record_count: task.file.file_path for task in table.scan().plan_files()}
     sw.convert(folder_of(table), out, incremental=True, **QUICK)
-    deletes = pa.table({"file_path": [task.file.file_path] * 2, "pos": [0, 2]})
-    with_delete_file(table, deletes, manifest.DataFileContent.POSITION_DELETES)
+    by_position = manifest.DataFileContent.POSITION_DELETES
+    with_delete_file(table, pa.table({"file_path": [paths[4]] * 2, "pos": [0, 2]}), by_position)
+    with_delete_file(table, puffin(paths[2], [1]), by_position, "PUFFIN")
 
     sw.convert(folder_of(table), out, incremental=True, **QUICK)
 
-    assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [11, 13, 20, 21]
-    assert sorted(column(out, "id")) == [11, 13, 20, 21]
+    assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [11, 13, 20]
+    assert sorted(column(out, "id")) == [11, 13, 20]
 
 
 def test_icebergs_equality_deletes_are_refused(catalog):
@@ -265,3 +316,20 @@ def test_a_dropped_iceberg_table_is_not_taken_for_its_successor(catalog):
     with pytest.raises(sw.SourceError, match="which of its versions is current"):
         sw.plan(folder_of(table))
     assert values(table.metadata_location.removeprefix("file://")) == [7]
+
+
+def test_increments_follow_a_table_through_deletes_and_compaction(tmp_path, out):
+    table = tmp_path / "t"
+    write_deltalake(table, ids(1, 2))
+    sw.convert(table, out, incremental=True, **QUICK)
+    write_deltalake(table, ids(3, 4), mode="append")
+    assert sw.convert(table, out, incremental=True, **QUICK).read == 2
+
+    DeltaTable(table).delete("id = 1")
+    DeltaTable(table).optimize.compact()
+    sw.convert(table, out, incremental=True, **QUICK)
+    assert sorted(column(out, "id")) == [2, 3, 4]
+
+    write_deltalake(tmp_path / "other", ids(9))
+    sw.convert(tmp_path / "other", out, incremental=True, **QUICK)
+    assert sorted(column(out, "id")) == [2, 3, 4, 9]

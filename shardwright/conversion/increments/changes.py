@@ -62,9 +62,10 @@ def select(
         requests.refuse_other_columns(manifest, job.options.columns, job.declared)
     on_missing = job.options.on_missing
     finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
-    increment = increment_of(published, listed, on_missing, finder)
+    removed = replacements.removed_by_log(job.sources, gone) if gone and source.keeps_log else []
+    increment = increment_of(published, listed, on_missing, finder, removed=removed)
     if published and (also := _regrouped(job, manifest, ledger, increment, finder)):
-        increment = increment_of(published, listed, on_missing, finder, also)
+        increment = increment_of(published, listed, on_missing, finder, also, removed)
     if manifest.dataset_schema.group_by:
         base = regrouping.with_origins(job, base, published, increment.replaced)
     notes, key_types = [*notes, *_notes(increment)], {}
@@ -205,8 +206,12 @@ def increment_of(
     on_missing: str | None,
     finder: RowFinder,
     also: dict[str, str] | None = None,
+    removed: Iterable[Converted] = (),
 ) -> Increment:
-    """`also` names spans to convert again in any case, each with the reason."""
+    """`also` names spans to convert again in any case, each with the reason.
+
+    The `removed` are gone by their table's own account.
+    """
     known, stale, new = {one.path: one for one in published}, dict(also or {}), []
     for unit in listed:
         if (before := known.get(unit.files[0].path)) is None:
@@ -219,6 +224,7 @@ def increment_of(
             stale[before.span.name] = f"{before.path} has changed"
     gone = _gone(published, listed)
     dropped = gone if on_missing == "drop" else replacements.superseded(new, gone)
+    dropped = dropped + _without(list(removed), dropped) if on_missing != "keep" else dropped
     found = replacements.matches(
         # Shards that replace others are accounted for.
         [unit for unit in new if not (dropped and replacements.is_shard(unit.files[0]))],

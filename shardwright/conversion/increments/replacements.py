@@ -9,9 +9,12 @@ from typing import NamedTuple
 from shardwright import storage
 from shardwright.conversion.increments.row_samples import FoundRows, RowFinder
 from shardwright.conversion.increments.source_lists import Converted, digest, fingerprint
+from shardwright.dataset.listing import Walk
 from shardwright.dataset.manifest import SPAN_NAME, is_dataset, read_manifest
+from shardwright.dataset.table_folders import table_kind, table_root
 from shardwright.sources.base import Unit
 from shardwright.sources.layout_columns import partitions_of
+from shardwright.sources.listing import reach_of
 from shardwright.storage import File
 
 _UUID = r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
@@ -156,6 +159,13 @@ def _span_of(path: str) -> str | None:
 
 def is_shard(file: File) -> bool:
     return _span_of(file.path) is not None
+
+
+def removed_by_log(sources: Iterable[str], gone: list[Converted]) -> list[Converted]:
+    """Those that lay in a table of the source, which has deleted or rewritten their rows."""
+    paths = (file.path for _, file, *_ in Walk(reach_of(list(sources))))
+    roots = tuple(f"{table_root(path)}/" for path in paths if table_kind(path))
+    return [one for one in gone if one.path.startswith(roots)]
 
 
 def superseded(new: Iterable[Unit], gone: list[Converted]) -> list[Converted]:

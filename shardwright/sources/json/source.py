@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.codecs.signatures import has_image_suffix
+from shardwright.codecs.signatures import has_media_suffix
 from shardwright.errors import SourceError, count
 from shardwright.schemas.features import Feature
 from shardwright.sources import plain_text
@@ -62,19 +62,19 @@ class JsonLines(RangedSource):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        """A `.json` file only if it holds lines. The images beside it too, if it names them."""
+        """A `.json` file only if it holds lines. The media beside it too, if it names them."""
         own = [one for one in sample if cls.has_suffix(one.name)]
         if all(map(_is_vague, own)) and not any(map(_holds_lines, own[:20])):
             return 0
-        images = any(has_image_suffix(one.name) for one in sample)
-        return len(sample) if images and any(map(_names_images, own[:20])) else len(own)
+        media = any(has_media_suffix(one.name) for one in sample)
+        return len(sample) if media and any(map(_names_media, own[:20])) else len(own)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         """A `.json` file of one line is a record where its keys are those of the records."""
         own = (one for one in files if self.has_suffix(one.name) and one.file.size)
         models = (_first_keys(one) for one in own if not _is_vague(one) or _holds_lines(one))
         known = functools.cache(lambda: next(models, None))
-        for one in self.own_files((f for f in files if not has_image_suffix(f.name)), ignored):
+        for one in self.own_files((f for f in files if not has_media_suffix(f.name)), ignored):
             if not one.given and _is_vague(one) and not _holds_lines(one):
                 keys = _first_keys(one)
                 if not keys or 2 * len(keys & (known() or keys)) < len(keys):
@@ -106,10 +106,13 @@ class JsonLines(RangedSource):
                     (marks[-1][0] + size[0], marks[-1][1] + size[1], marks[-1][2] + size[2])
                 )
             rows, nbytes, lines = marks[-1]
+            if rows > 1 and not contents.fields:
+                raise ValueError(f"none of its {rows:,} lines is a JSON object with a key")
         marks = [*marks[: -1 : 1 + len(marks) // _MOST_MARKS], marks[-1]]
         features = {key: self._feature(contents, key) for key in contents.fields}
         remarks = [f"Skipped {count(lines - rows, 'blank line')} in {unit.name}."] * (lines > rows)
-        hollow = [key for key, one in contents.fields.items() if one.is_hollow]
+        used = contents.fields.keys() & (self.columns or contents.fields)
+        hollow = sorted(key for key in used if contents.fields[key].is_hollow)
         remarks += (f"Objects in {key} that never have a key are stored as null." for key in hollow)
         return Description(
             features,
@@ -250,11 +253,11 @@ def _first_keys(listed: Listed) -> set[str]:
     return set()
 
 
-def _names_images(listed: Listed) -> bool:
-    """Whether its first lines hold the path of an image, as seen from the table."""
+def _names_media(listed: Listed) -> bool:
+    """Whether its first lines hold the path of an image or a sound, as seen from the table."""
     head = b"\n".join(itertools.islice(_first_lines(listed.name, listed.file), 20))[: 1 << 16]
     paths: list[str] = []
     for text in _TEXTS.findall(head):
         with contextlib.suppress(ValueError):
-            paths += filter(has_image_suffix, [json.loads(text)])
+            paths += filter(has_media_suffix, [json.loads(text)])
     return any(leads_to_file(storage.parent(listed.file.path), path) for path in paths[:20])

@@ -18,6 +18,7 @@ from shardwright.sources.base import Listed, Unit
 from shardwright.sources.logged.columns import FIELD_ID, Columns
 from shardwright.sources.logged.source import DataFile, LoggedTable, Snapshot, location
 
+_PROBED = 8
 _REMEDY = "Rewrite its data files as Parquet, as Spark's rewrite_data_files does"
 
 
@@ -108,21 +109,23 @@ def _metadata(path: str) -> Any:
 
 def _refuse_doubt(root: str, latest: Any) -> None:
     """Only the catalog can tell a failed commit, or a dropped table, from the current one."""
-    versions = iceberg_versions(root)
-    (first, _), (last, head) = versions[0], versions[-1]
-    rivals = [
-        name
-        for number, name in versions[:-1]
-        if number == last
-        or (
-            number == first and _metadata(f"{root}/metadata/{name}").table_uuid != latest.table_uuid
-        )
-    ]
+    *versions, (last, head) = iceberg_versions(root)
+    earlier = {storage.basename(entry.metadata_file) for entry in latest.metadata_log}
+    strays = [name for _, name in versions if name not in earlier]
+
+    def is_successor(name: str) -> bool:
+        # Creating a table "if it does not exist" leaves a file too, but one without a snapshot.
+        other = _metadata(f"{root}/metadata/{name}")
+        is_later = other.snapshots and other.last_updated_ms > latest.last_updated_ms
+        return bool(is_later and other.table_uuid != latest.table_uuid)
+
+    rivals = [name for number, name in versions if number == last]
+    rivals += filter(is_successor, dict.fromkeys(strays[:_PROBED] + strays[-_PROBED:]))
     if rivals:
         raise SourceError(
-            f"{root} does not show which of its versions is current: {head}, or "
-            f"{rivals[-1]} or one that follows it; nothing was published.\nGive the file that "
-            f"its catalog names as the source, as in {root}/metadata/{head}",
+            f"{root} does not show which of its versions is current: {head} or "
+            f"{rivals[-1]}; nothing was published.\nGive the file in {root}/metadata that its "
+            "catalog names as the source.",
             {"file": root},
         )
 
