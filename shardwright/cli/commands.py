@@ -32,7 +32,8 @@ def run_convert(source: list[str], output: str | None, **options: Any) -> Outcom
     job = read_job(source or None, output, options)
     with terminal_watcher() as watcher:
         result = launch(job, watcher)
-    upkeep = _upkeep_lines(result.upkeep) if result.upkeep and result.upkeep.replaced else []
+    done = result.upkeep
+    upkeep = _upkeep_lines(done) if done and (done.pruned or done.rewritten) else []
     return Outcome(result.model_dump(), "\n".join([*_summary(result), *upkeep]))
 
 
@@ -83,9 +84,7 @@ def _summary(result: "Result") -> list[str]:
 
     if not result.finished:
         return result.notes
-    removed = [f"Removed {', '.join(result.replaced)}."] if result.replaced else []
-    if result.span is None and not removed and result.upkeep and result.upkeep.replaced:
-        return ["Nothing new.", *result.notes]
+    removed = [f"Removed {some(result.replaced)}."] if result.replaced else []
     if result.span is None:
         return [*(removed or [f"Nothing new: {result.output} is unchanged."]), *result.notes]
     seconds = max(result.seconds, 1e-3)

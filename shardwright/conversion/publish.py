@@ -11,13 +11,12 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.conversion import receipts, rejections, staging, status, summary
 from shardwright.conversion.increments import group_keys, requests, source_lists
-from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
-from shardwright.conversion.spans import finish, remnants, upkeep
-from shardwright.conversion.spans.commit import commit
-from shardwright.conversion.spans.rewrite import rewritten
+from shardwright.conversion.spans import finish, upkeep
+from shardwright.conversion.spans.commit import naming_rivals
+from shardwright.conversion.spans.remnants import Remnant, packed, remnants_of, within
 from shardwright.conversion.task_output import GATHERED
 from shardwright.conversion.totals import SOURCES, Totals
 from shardwright.conversion.verify_shards import Proved
@@ -31,7 +30,7 @@ from shardwright.dataset.manifest import (
 )
 from shardwright.dataset.proving import verification_error
 from shardwright.dataset.runs import OFFSETS, offsets_file
-from shardwright.errors import SourceError, some
+from shardwright.errors import ShardwrightError, SourceError, is_passing, some
 from shardwright.reporting import sidecars
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.sources.batches import column_of
@@ -75,7 +74,7 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
             problems, sum(page.size for page in pages), "; nothing was published"
         )
     job.watcher.begin("Publishing")
-    notes, manifest = totals.plan.notes, status.published(job)
+    notes, manifest, told = totals.plan.notes, status.published(job), dict[str, Any]()
     if manifest is None:
         span = None
         if totals.plan.extents:
@@ -84,11 +83,11 @@ def publish(job: Job, totals: Totals, pages: list[ShardPage]) -> Result:
                 folder = staging.building_folder(job, totals.plan.base.manifest)
                 storage.write_bytes(storage.join(folder, OFFSETS), offsets_file(offsets))
             span, notes = _finish_span(job, totals, shards)
-        manifest = _commit(job, totals.plan, span)
+        manifest, told = _commit(job, totals.plan, span)
     if job.on_one_machine:
         # A cluster shares this among its workers, in a later step.
         staging.clear_dead_runs(job)
-    return upkeep.after_run(job, summary.full_result(job, totals, manifest, notes))
+    return summary.full_result(job, totals, manifest, notes).model_copy(update=told)
 
 
 def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, list[str]]:
@@ -143,10 +142,10 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
 
 
 def _split(totals: Totals, split: str, shards: list[Shard]) -> Split:
-    packed, sizes = totals.packed(split), [one.bytes for one in shards if one.split == split]
-    record_bytes = max(1, packed.plain_bytes // max(1, packed.records))
+    whole, sizes = totals.packed(split), [one.bytes for one in shards if one.split == split]
+    record_bytes = max(1, whole.plain_bytes // max(1, whole.records))
     return Split(
-        records=packed.records, shards=len(sizes), bytes=sum(sizes), record_bytes=record_bytes
+        records=whole.records, shards=len(sizes), bytes=sum(sizes), record_bytes=record_bytes
     )
 
 
@@ -163,53 +162,63 @@ def _null_notes(plan: Plan, statistics: dict[str, Any]) -> list[str]:
     return [f"Null in every new record: {some(empty, 12)}."] if empty else []
 
 
-def _remnants(plan: Plan) -> list[remnants.Remnant]:
+def _remnants(plan: Plan) -> list[Remnant]:
     spans = plan.base.manifest.spans if plan.base.manifest else []
     leaving = unstash(plan.regrouping).leaving if plan.regrouping else None
-    return remnants.remnants_of(spans, set(plan.base.kept_spans), leaving)
+    return remnants_of(spans, set(plan.base.kept_spans), leaving)
 
 
-def _around(job: Job, plan: Plan, span: Span | None, ledger: Ledger) -> list[Span]:
-    """All the spans, with the new one in the place of the first that it replaces."""
-    manifest, kept = plan.base.manifest, set(plan.base.kept_spans)
-    names = [one.name for one in manifest.originals] if manifest else []
+def _with_new_span(plan: Plan, span: Span | None) -> list[Remnant]:
+    """It takes the place of the first that it replaces."""
+    old, kept, manifest = _remnants(plan), set(plan.base.kept_spans), plan.base.manifest
+    if not span or not manifest:
+        return [Remnant(span, [span])] if span else old
+    names = [one.name for one in manifest.originals]
     # Groups that are made again come from anywhere, so their span has no earlier place.
-    earlier = (
-        kept if plan.regrouping or not span else {*itertools.takewhile(kept.__contains__, names)}
-    )
-    before, after = (
-        remnants.packed(remnants.within(_remnants(plan), own), job.options.shard_bytes)
-        for own in (earlier, kept - earlier)
-    )
-    last_span = (manifest.last_span if manifest else 0) + bool(span)
-    spans = rewritten(job, plan.schema, ledger, before + after, last_span)
-    return [*spans[: len(before)], *filter(None, [span]), *spans[len(before) :]]
+    earlier = kept if plan.regrouping else {*itertools.takewhile(kept.__contains__, names)}
+    return [*within(old, earlier), Remnant(span, [span]), *within(old, kept - earlier)]
 
 
-def _commit(job: Job, plan: Plan, span: Span | None) -> Manifest:
-    base = plan.base.manifest
-    if (
-        base
-        and not span
-        and not plan.regrouping
-        and len(plan.base.kept_spans) == len(base.originals)
-    ):
-        return base
-    ledger = Ledger(job.output, base.ledger if base and plan.base.is_added_to else None)
-    spans = _around(job, plan, span, ledger)
-    _refuse_emptied_splits(job, spans)
-    manifest = Manifest(
+def _commit(job: Job, plan: Plan, span: Span | None) -> tuple[Manifest, dict[str, Any]]:
+    """With what the result is to tell of pruning and compacting."""
+    base, options, staying = plan.base, job.options, _with_new_span(plan, span)
+    _refuse_emptied_splits(job, [one for remnant in staying for one in remnant.originals])
+    old, told = base.manifest, dict[str, Any]()
+    is_same = old and not (span or plan.regrouping) and len(base.kept_spans) == len(old.originals)
+    draft = old if old and is_same else _draft(job, plan, span)
+    if options.keep_last or options.older_than or options.compact:
+        try:
+            arranged = upkeep.arrange(job, staying, is_nightly=True)
+            has_work = not is_same or arranged.pruned or arranged.redone
+            with naming_rivals(job, base.manifest_bytes):
+                manifest = upkeep.carry_out(job, base, draft, arranged) if has_work else draft
+            return manifest, {"upkeep": upkeep.account(job, base, arranged, manifest)}
+        except ShardwrightError as error:
+            if is_passing(error) or error.details.get("rival"):
+                raise
+            # That must not hold back the new records. Its unfinished spans keep their numbers.
+            told = {"upkeep_error": str(error)}
+            draft = draft.model_copy(update={"last_span": draft.last_span + len(staying)})
+    if is_same and old:
+        return old, told
+    arranged = upkeep.Arrangement(packed(staying, options.shard_bytes), [])
+    return upkeep.carry_out(job, base, draft, arranged), told
+
+
+def _draft(job: Job, plan: Plan, span: Span | None) -> Manifest:
+    """The manifest, but for its spans."""
+    old = plan.base.manifest
+    return Manifest(
         schema_spec=plan.schema_spec,
         source_types=_source_types(plan),
         compression=job.options.compression,
         options=job.options.meaning(),
         request=requests.request_of(job.options.columns, job.declared, job.options.null),
         key_types=plan.key_types,
-        spans=spans,
+        spans=[],
         run_id=job.id,
-        last_span=0,
+        last_span=(old.last_span if old else 0) + bool(span),
     )
-    return commit(job, plan.base, manifest, ledger)
 
 
 def _refuse_emptied_splits(job: Job, spans: list[Span]) -> None:

@@ -230,11 +230,12 @@ def _remove_unpublished(output: str, run_ids: set[str]) -> None:
         return
     manifest = read_manifest(output) if is_dataset(output) else None
     published = [*(span.name for span in manifest.spans), *manifest.retired] if manifest else []
-    ledgers = set(map(ledger_name, run_ids)) - {manifest and manifest.ledger}
+    ledgers = tuple(set(map(ledger_name, run_ids)) - {manifest and manifest.ledger})
     for name in storage.children(output):
         if (span := re.fullmatch(SPAN_NAME, name)) and span[2] in run_ids and name not in published:
             storage.remove_tree(storage.join(output, name))
-        elif name in ledgers:
+        # Or the temporary name of one.
+        elif name.lstrip(".").startswith(ledgers):
             storage.remove(storage.join(output, name))
 
 
@@ -258,6 +259,8 @@ def _release_locks(folder: str) -> None:
         with storage.locked(folder, wait=False), contextlib.suppress(FileNotFoundError):
             Path(folder, ENDED).touch()
     for name in (folder + _TURN, storage.join(storage.parent(storage.parent(folder)), MANIFEST)):
-        if os.path.exists(storage.lock_file(name)):
+        unfinished = list(Path(name).parent.glob(f".{storage.basename(name)}.*.tmp"))
+        if unfinished or os.path.exists(storage.lock_file(name)):
             with storage.locked(name, wait=False):
-                pass
+                for path in unfinished:
+                    path.unlink(missing_ok=True)

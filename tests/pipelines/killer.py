@@ -2,6 +2,8 @@
 
 Forking spares each run the seconds that importing Beam takes. A request is a line of JSON, and the
 answer says whether the run ended, how long it took and how many changes it made to files.
+Sending to a store counts as a change. `command` names another than `convert`, and `now` sets the
+manifest's clock.
 """
 
 import itertools
@@ -11,11 +13,13 @@ import signal
 import sys
 import threading
 import time
+import types
 
 import shardwright as sw
+from shardwright.dataset import manifest
 from shardwright.transforms import conversion as graph  # noqa: F401
 
-CHANGES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir"}
+CHANGES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "http.client.send"}
 
 
 def die():
@@ -32,8 +36,10 @@ def run(request):
     sys.addaudithook(before_each_change)
     if "seconds" in request:
         threading.Timer(request["seconds"], die).start()
+    if "now" in request:
+        manifest.time = types.SimpleNamespace(time=lambda: request["now"])
     started = time.monotonic()
-    sw.convert(**request["options"])
+    getattr(sw, request.get("command", "convert"))(**request["options"])
     return {"ended": True, "seconds": time.monotonic() - started, "changes": next(changes)}
 
 

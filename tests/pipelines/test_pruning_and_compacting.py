@@ -1,6 +1,8 @@
 """Old spans are removed and small ones joined, and later runs go on as if they had not been."""
 
+import itertools
 import json
+import os
 import runpy
 import shutil
 import time
@@ -10,8 +12,10 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
+from shardwright.conversion.increments import changes
 from shardwright.conversion.spans import upkeep
 from shardwright.dataset import manifest
+from tests.pipelines.killing import started_killer
 from tests.pipelines.stored import stored
 from tests.support import column, loaded, manifest_of, shard_bytes, write_parquet
 from tests.test_released import VERSION_1
@@ -245,6 +249,7 @@ def test_compacting_loses_to_a_run_that_publishes_first(nights, monkeypatch, ste
     real = getattr(upkeep, step)
 
     def after_a_rival(*arguments):
+        monkeypatch.setattr(upkeep, step, real)
         nights.deliver(1, [100])
         nights.run()
         return real(*arguments)
@@ -255,6 +260,38 @@ def test_compacting_loses_to_a_run_that_publishes_first(nights, monkeypatch, ste
 
     assert stored(nights.out, "id") == [*range(10), 100, *range(20, 30)]
     assert len(nights.folders()) == 3
+
+
+def test_a_conversion_loses_to_a_compaction_that_removed_what_it_reads(nights, monkeypatch):
+    real = changes.select
+
+    def after_a_rival(*arguments):
+        sw.compact(nights.out, verify=False)
+        return real(*arguments)
+
+    monkeypatch.setattr(changes, "select", after_a_rival)
+    with pytest.raises(sw.OutputError, match="another run published"):
+        nights.run(3)
+    assert stored(nights.out, "id") == [*range(30)]
+
+
+def test_a_kill_leaves_the_old_data_set_or_the_new_one(nights, tmp_path):
+    sw.compact(nights.out, verify=False)
+    nights.run(3)
+    options, states = {"path": str(tmp_path / "copy"), "keep_last": 3, "verify": False}, set()
+    with started_killer() as ask:
+        for change in itertools.count(0, int(os.environ.get("KILL_EVERY", "17"))):
+            shutil.rmtree(copy := options["path"], ignore_errors=True)
+            shutil.copytree(nights.out, copy)
+            if ask(options, command="prune", change=change)["ended"]:
+                break
+            states.add(tuple(stored(copy, "id")))
+            sw.prune(**options)
+            assert stored(copy, "id") == [*range(10, 40)]
+            after = manifest_of(copy)
+            names = {"manifest.json", after["ledger"], *(span["name"] for span in after["spans"])}
+            assert set(os.listdir(copy)) == names
+    assert states == {tuple(range(40)), tuple(range(10, 40))}
 
 
 def test_a_data_set_that_reads_a_compacted_one_stores_nothing_twice(nights, tmp_path):

@@ -1,89 +1,64 @@
-"""Pruning and compacting a data set, as commands and after a scheduled run."""
+"""Pruning and compacting a data set, as commands and as part of a scheduled run."""
 
 import contextlib
 import dataclasses
 import itertools
+from typing import NamedTuple
 
-from shardwright import storage
 from shardwright.conversion import staging, status
 from shardwright.conversion.increments import source_lists
 from shardwright.conversion.increments.ledger import Ledger
-from shardwright.conversion.job import Job, new_id
+from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Base
-from shardwright.conversion.result import Result, Upkeep
+from shardwright.conversion.result import Upkeep
 from shardwright.conversion.spans.commit import commit, naming_rivals
 from shardwright.conversion.spans.remnants import (
     Remnant,
-    is_cut,
     packed,
-    remnants_of,
     stays_as_it_is,
+    within,
     worth_joining,
 )
 from shardwright.conversion.spans.rewrite import rewritten
 from shardwright.dataset import consistency
 from shardwright.dataset.manifest import Manifest, Span, read_manifest_bytes, timestamp
-from shardwright.errors import OutputError, ShardwrightError, output_error, some
+from shardwright.errors import OutputError, ShardwrightError, some
 
 
-def keep_up(job: Job, dry_run: bool = False, is_nightly: bool = False) -> Upkeep:
-    """Does what the options `keep_last`, `older_than` and `compact` ask for, in one commit."""
-    base = Base(job.output, read_manifest_bytes(job.output))
-    manifest = base.manifest
-    assert manifest is not None
-    consistency.refuse(job.output, list(consistency.in_manifest(manifest)))
-    pruned = _too_old(job, manifest)
-    packs = _packs(job, manifest, pruned, is_nightly)
-    unchanged = {pack[0].span.name for pack in packs if stays_as_it_is(pack)}
-    done = Upkeep(
-        output=job.output,
-        dry_run=dry_run,
-        pruned=[span.name for span in pruned],
-        pruned_records=sum(span.records for span in pruned),
-        rewritten=[[one.span.name for one in pack] for pack in packs if not stays_as_it_is(pack)],
-        replaced=[span.name for span in manifest.spans if span.name not in unchanged],
-        spans=len(packs),
-        records=sum(span.records for span in manifest.spans) - sum(one.records for one in pruned),
-    )
-    if dry_run or (is_nightly and not done.replaced):
-        return done
-    options = job.options.model_copy(update={"compression": manifest.compression})
-    job = dataclasses.replace(job, options=options)
-    if done.replaced:
-        spans = _publish(job, base, packs, pruned).spans
-        done = done.model_copy(update={"written": [s.name for s in spans if job.id in s.name]})
-    # The data set is whole, and the next run clears what is left.
-    with contextlib.suppress(OSError):
-        staging.clear_dead_runs(job, keep_work=True)
-        staging.remove_staging(job)
-    return done
+class Arrangement(NamedTuple):
+    """The spans that a commit is to leave."""
+
+    packs: list[list[Remnant]]
+    pruned: list[Span]
+
+    @property
+    def redone(self) -> list[list[Remnant]]:
+        return [pack for pack in self.packs if not stays_as_it_is(pack)]
 
 
-def after_run(job: Job, result: Result) -> Result:
-    """A run of its own, so that nothing which goes wrong here holds back the new records."""
+def arrange(job: Job, remnants: list[Remnant], is_nightly: bool) -> Arrangement:
+    """As the options `keep_last`, `older_than` and `compact` ask."""
+    by_age = sorted((one for r in remnants for one in r.originals), key=lambda span: span.number)
+    pruned, size = _too_old(job, by_age), job.options.shard_bytes
+    remnants = within(remnants, {one.name for one in by_age} - {one.name for one in pruned})
+    if not job.options.compact:
+        return Arrangement(packed(remnants, size), pruned)
+    if not is_nightly:
+        return Arrangement(packed(remnants, size, lambda one: True), pruned)
+    # The newest span keeps its report and its list of rejections for a night.
+    packs = packed(remnants, size, lambda one: one.span is not by_age[-1])
+    return Arrangement([*itertools.chain(*(worth_joining(pack, size) for pack in packs))], pruned)
+
+
+def _too_old(job: Job, by_age: list[Span]) -> list[Span]:
     options = job.options
-    if not (options.keep_last or options.older_than or options.compact):
-        return result
-    try:
-        done = keep_up(dataclasses.replace(job, id=new_id()), is_nightly=True)
-    except (ShardwrightError, OSError) as error:
-        if getattr(error, "details", {}).get("rival"):
-            note = "Another run published meanwhile, so the next one will prune and compact."
-            return result.model_copy(update={"notes": [*result.notes, note]})
-        why = output_error(error, job.output) if isinstance(error, OSError) else error
-        return result.model_copy(update={"upkeep_error": str(why)})
-    return result.model_copy(update={"upkeep": done})
-
-
-def _too_old(job: Job, manifest: Manifest) -> list[Span]:
-    by_age, options = sorted(manifest.originals, key=lambda span: span.number), job.options
     old = by_age[: -options.keep_last] if options.keep_last else []
     if options.older_than:
         limit = timestamp(-options.older_than)
-        old = [span for span in by_age if span.created < limit]
+        old = [span for span in by_age if span.created < limit and not span.name.endswith(job.id)]
     names = {span.name for span in old}
     filled = {split for span in by_age if span.name not in names for split in span.splits}
-    if empty := [split for split in manifest.splits if split not in filled]:
+    if empty := sorted({split for span in old for split in span.splits} - filled):
         newest = next(span for span in reversed(by_age) if empty[0] in span.splits)
         raise OutputError(
             f"no record would be left in the split {some(map(repr, empty))}; nothing was pruned.\n"
@@ -93,42 +68,60 @@ def _too_old(job: Job, manifest: Manifest) -> list[Span]:
     return old
 
 
-def _packs(
-    job: Job, manifest: Manifest, pruned: list[Span], is_nightly: bool
-) -> list[list[Remnant]]:
-    staying = {one.name for one in manifest.originals} - {one.name for one in pruned}
-    remnants, size = remnants_of(manifest.spans, staying), job.options.shard_bytes
-    if not job.options.compact:
-        return packed(remnants, size, is_cut)
-    if not is_nightly:
-        return packed(remnants, size, lambda one: True)
-    # The newest span keeps its report and its list of rejections for a night.
-    newest = max(manifest.originals, key=lambda span: span.number)
-    packs = packed(remnants, size, lambda one: one.span is not newest)
-    return list(itertools.chain.from_iterable(worth_joining(pack, size) for pack in packs))
+def carry_out(job: Job, base: Base, draft: Manifest, arranged: Arrangement) -> Manifest:
+    """Publishes the draft with these spans. New ones are numbered after its `last_span`."""
+    old = base.manifest if base.is_added_to else None
+    ledger, lines = Ledger(job.output, old.ledger if old else None), b""
+    if old and arranged.redone:
+        consistency.shard_lists(job.output, old, [r.span for one in arranged.redone for r in one])
+    if old and (names := {span.name for span in arranged.pruned}):
+        units = source_lists.read_sources(job.output, old.holding(names), ledger)
+        lines = source_lists.as_pruned(one for one in units if one.span.name in names)
+    spans = rewritten(job, draft.dataset_schema, ledger, arranged.packs, draft.last_span)
+    return commit(job, base, draft.model_copy(update={"spans": spans}), ledger, lines)
 
 
-def _publish(job: Job, base: Base, packs: list[list[Remnant]], pruned: list[Span]) -> Manifest:
-    manifest, names = base.manifest, {span.name for span in pruned}
+def account(job: Job, base: Base, arranged: Arrangement, after: Manifest | None) -> Upkeep:
+    """Without a manifest, of a dry run."""
+    unchanged = {pack[0].span.name for pack in arranged.packs if stays_as_it_is(pack)}
+    before, spans = (one.spans if one else [] for one in (base.manifest, after))
+    staying = spans or [one for pack in arranged.packs for r in pack for one in r.originals]
+    return Upkeep(
+        output=job.output,
+        dry_run=after is None,
+        pruned=[span.name for span in arranged.pruned],
+        pruned_records=sum(span.records for span in arranged.pruned),
+        rewritten=[[one.span.name for one in pack] for pack in arranged.redone],
+        written=[span.name for span in spans if span.name not in unchanged],
+        replaced=[span.name for span in before if span.name not in unchanged],
+        spans=len(arranged.packs),
+        records=sum(span.records for span in staying),
+    )
+
+
+def keep_up(job: Job, dry_run: bool) -> Upkeep:
+    """The whole of `prune` or `compact`."""
+    base = Base(job.output, read_manifest_bytes(job.output), is_added_to=True)
+    manifest = base.manifest
     assert manifest is not None
+    consistency.refuse(job.output, list(consistency.in_manifest(manifest)))
+    arranged = arrange(job, [Remnant(span, span.originals) for span in manifest.spans], False)
+    if dry_run:
+        return account(job, base, arranged, None)
+    options = job.options.model_copy(update={"compression": manifest.compression})
+    job = dataclasses.replace(job, options=options)
     with staging.claimed(job), naming_rivals(job, base.manifest_bytes):
         try:
-            # In a bucket, this is what leads a later run to the spans of a killed one.
-            status.write(job, status.OPEN, b"")
-            redone = [one for pack in packs if not stays_as_it_is(pack) for one in pack]
-            consistency.shard_lists(job.output, manifest, [one.span for one in redone])
-            if redone:
-                job.watcher.begin("Rewriting", sum(s.records for r in redone for s in r.originals))
-            ledger = Ledger(job.output, manifest.ledger)
-            units = source_lists.read_sources(job.output, manifest.holding(names), ledger)
-            lines = source_lists.as_pruned(one for one in units if one.span.name in names)
-            spans = rewritten(job, manifest.dataset_schema, ledger, packs, manifest.last_span)
-            return commit(job, base, manifest.model_copy(update={"spans": spans}), ledger, lines)
-        except BaseException:
+            if redone := [one for pack in arranged.redone for r in pack for one in r.originals]:
+                job.watcher.begin("Rewriting", sum(one.records for one in redone))
+            if redone or arranged.pruned:
+                # In a bucket, this is what leads a later run to the files of a killed one.
+                status.write(job, status.OPEN, b"")
+                manifest = carry_out(job, base, manifest, arranged)
+        finally:
             job.watcher.cancel()
+            # The data set is whole, and the next run clears what is left.
             with contextlib.suppress(OSError, ShardwrightError):
                 staging.abandon(job, keep_work=False)
-            raise
-        finally:
-            if not storage.is_remote(job.output):
-                staging.remove_staging(job)
+                staging.clear_dead_runs(job, keep_work=True)
+    return account(job, base, arranged, manifest)
