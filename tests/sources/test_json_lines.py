@@ -114,6 +114,14 @@ def test_a_damaged_line_is_broken_exactly_if_python_says_so():
     assert 1000 < len(broken) < 19_000
 
 
+def test_the_densest_lines_fit_the_room_for_their_tokens():
+    text = b'{"v":[' + b"1," * 50_000 + b'1]}\n{"w":' + b"[" * 50_000
+
+    rows, broken = read(text, "v")
+
+    assert (rows[0]["v"], broken) == ([1] * 50_001, {1: "line 2 ends before its JSON does"})
+
+
 def test_a_broken_line_is_a_bad_record_with_its_number(tmp_path, out):
     path = write(
         tmp_path / "a.ndjson",

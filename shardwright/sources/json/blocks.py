@@ -58,9 +58,10 @@ class Block:
     def __init__(self, text: bytes) -> None:
         self.text = text if text.endswith(b"\n") else text + b"\n"
         self.data = np.frombuffer(self.text, np.uint8)
-        tokens = scratch(3 * len(self.data)).reshape(-1, 3)
         self._names, room = scratch(len(self.data), np.uint8), _FIRST_NODES
         while True:
+            # A token takes two bytes, but for a bracket that is still open, which has a node.
+            tokens = scratch(3 * (len(self.data) // 2 + room)).reshape(-1, 3)
             nodes, sizes = scratch(room * jt.NODE_FIELDS).reshape(room, -1), np.zeros(4, np.int64)
             jt.tokenize(self.data, tokens, nodes, self._names, np.zeros(2 * room, np.int32), sizes)
             if sizes[0] < room:
