@@ -259,15 +259,15 @@ def test_iceberg_finds_columns_of_added_files_by_their_earlier_names(catalog, tm
     assert values(folder_of(table), "key") == [4, 5]
 
 
-def with_delete_file(table, data, content, format="PARQUET"):
-    """As Spark and Flink write one. pyiceberg reads them, but writes none."""
-    path = Path(folder_of(table), "data", f"deletes.{format.lower()}")
+def with_delete_file(table, data, content, format="PARQUET", **stated):
+    """As Spark and Flink write one. pyiceberg writes none."""
+    path = Path(folder_of(table), "data", f"deletes-{len(table.history())}")
     path.write_bytes(data) if format == "PUFFIN" else pq.write_table(data, path)
     with table.transaction() as change, change.update_snapshot().fast_append() as snapshot:
         fields = {"file_format": manifest.FileFormat[format], "partition": manifest.Record()}
         fields |= {"record_count": 1, "file_size_in_bytes": path.stat().st_size, "content": content}
-        file = manifest.DataFile.from_args(file_path=f"file://{path}", **fields)
-        file.spec_id = 0
+        file = manifest.DataFile.from_args(file_path=f"file://{path}", **fields | stated)
+        file.spec_id = table.spec().spec_id
         snapshot.append_data_file(file)
 
 
@@ -296,13 +296,22 @@ def test_icebergs_position_deletes_and_deletion_vectors_are_honoured(catalog, ou
     assert sorted(column(out, "id")) == [11, 13, 20]
 
 
-def test_icebergs_equality_deletes_are_refused(catalog):
-    table = catalog.create_table("db.t", ids().schema)
-    table.append(ids(1, 2))
-    with_delete_file(table, ids(1), manifest.DataFileContent.EQUALITY_DELETES)
+def test_an_equality_delete_holds_for_earlier_rows_of_its_partition(catalog):
+    table = catalog.create_table(
+        "db.t", ids(k=pa.array([], pa.string()), p=pa.array([], pa.int64())).schema
+    )
+    with table.update_spec() as spec:
+        spec.add_identity("p")
+    table.append(ids(1, 1, 2, 2, 1, k=["a", "b", None, "a", "a"], p=[0, 0, 0, 0, 7]))
+    keys = pa.table({"id": [1, 2], "k": ["a", None]}, table.schema().select("id", "k").as_arrow())
+    stated = {"equality_ids": [1, 2], "partition": manifest.Record(0)}
+    with_delete_file(table, keys, manifest.DataFileContent.EQUALITY_DELETES, **stated)
+    table.append(ids(2, k=pa.array([None], pa.string()), p=[0]))
+    table.update_schema().rename_column("k", "kind").commit()
 
-    with pytest.raises(sw.SourceError, match="it has equality deletes"):
-        sw.plan(folder_of(table))
+    rows = [tuple(row.values()) for row in read_directly(folder_of(table))]
+
+    assert sorted(rows, key=str) == [(1, "a", 7), (1, "b", 0), (2, "a", 0), (2, None, 0)]
 
 
 def test_a_dropped_iceberg_table_is_not_taken_for_its_successor(catalog):

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -16,7 +17,9 @@ from shardwright.errors import SourceError, imported, some
 from shardwright.schemas.arrays import Array
 from shardwright.sources.base import Listed, Unit
 from shardwright.sources.logged.columns import FIELD_ID, Columns
+from shardwright.sources.logged.equality_deletes import EqualityDeletes, matching_rows
 from shardwright.sources.logged.source import DataFile, LoggedTable, Snapshot, location
+from shardwright.storage.threads import map_ahead
 
 _PROBED = 8
 _REMEDY = "Rewrite its data files as Parquet, as Spark's rewrite_data_files does"
@@ -60,42 +63,58 @@ class Iceberg(LoggedTable):
         if not head.given:
             _refuse_doubt(root, metadata)
         files, schema = _Files(root, metadata.location), metadata.schema()
-        try:
-            tasks = list(_library("table").DataScan(metadata, files).plan_files())
-        except (EOFError, LookupError, TypeError, zlib.error) as error:
-            raise ValueError(f"a manifest is damaged ({error!r})") from None
-        except ValueError as error:
-            is_known = "equality deletes" in str(error)
-            raise ValueError(f"it has equality deletes. {_REMEDY}" if is_known else error) from None
-        formats = {one.file_format.name for t in tasks for one in (t.file, *t.delete_files)}
-        if others := formats - {"PARQUET", "PUFFIN"}:
-            raise ValueError(f"it has files in {some(sorted(others))} format. {_REMEDY}")
-        data = [
-            DataFile(
-                files.path(task.file.file_path),
-                sorted({files.path(one.file_path) for one in task.delete_files}),
-                task.file.file_path if task.delete_files else None,
-            )
-            for task in tasks
-        ]
+        rows, by_position, by_key = _entries(metadata, files)
+        positions = _library("table.delete_file_index").DeleteFileIndex()
+        for entry in by_position:
+            positions.add_delete_file(entry, entry.data_file.partition)
+        keys, data = EqualityDeletes(by_key, metadata.specs()), []
+        for entry in rows:
+            file = entry.data_file
+            own = positions.for_data_file(entry.sequence_number or 0, file, file.partition)
+            ids = {files.path(one.file_path): None for one in own}
+            ids |= {files.path(one.file_path): one.equality_ids for one in keys.files_for(entry)}
+            deletes = [file.file_path, [ids[path] for path in sorted(ids)]] if ids else None
+            data.append(DataFile(files.path(file.file_path), sorted(ids), deletes))
         arrow = _library("io.pyarrow").schema_to_pyarrow(schema)
         columns = Columns(FIELD_ID, earlier_names=dict(_names(metadata.name_mapping() or ())))
-        constants = _constants(metadata, arrow, [task.file for task in tasks])
+        constants = _constants(metadata, arrow, [entry.data_file for entry in rows])
         return Snapshot(arrow, columns, data, constants, storage.basename(head.file.path))
 
     def deleted_rows(self, unit: Unit, deletes: Any) -> Array:
-        """`deletes` is the data file's path as the delete files spell it."""
-        found = [np.zeros(0, np.int64)]
-        for one in unit.files[1:]:
+        """`deletes` is the data file's path as delete files spell it, and each one's key."""
+        (spelt, keys), found, by_key = deletes, [], defaultdict(list)
+        for one, ids in zip(unit.files[1:], keys, strict=True):
+            if ids:
+                by_key[tuple(ids)].append(one.path)
+                continue
             with storage.open_input(one.path) as file:
                 if file.read(4) == b"PAR1":
-                    own = [("file_path", "=", deletes)]
+                    own = [("file_path", "=", spelt)]
                     found.append(pq.read_table(file, columns=["pos"], filters=own)["pos"])
                     continue
                 puffin = _library("table.puffin").PuffinFile(file.read_at(one.size, 0))
             vectors = _library("table.deletion_vector").deletion_vectors_from_puffin_file(puffin)
-            found += (v.to_vector() for v in vectors if v.referenced_data_file == deletes)
-        return np.concatenate(found)
+            found += (v.to_vector() for v in vectors if v.referenced_data_file == spelt)
+        found += (matching_rows(unit.files[0].path, paths, ids) for ids, paths in by_key.items())
+        return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def _entries(metadata: Any, files: _Files) -> list[list[Any]]:
+    """The current snapshot's files of rows, of deletes by position, and of deletes by key."""
+    found, snapshot = [list[Any]() for _ in range(3)], metadata.current_snapshot()
+    try:
+        manifests = snapshot.manifests(files) if snapshot else ()
+        for entries in map_ahead(lambda one: one.fetch_manifest_entry(files), manifests, 16):
+            for entry in entries:
+                found[entry.data_file.content].append(entry)
+    except (EOFError, LookupError, TypeError, zlib.error) as error:
+        raise ValueError(f"a manifest is damaged ({error!r})") from None
+    formats = {entry.data_file.file_format.name for entries in found for entry in entries}
+    if others := formats - {"PARQUET", "PUFFIN"}:
+        raise ValueError(f"it has files in {some(sorted(others))} format. {_REMEDY}")
+    if not all(entry.data_file.equality_ids for entry in found[2]):
+        raise ValueError("a file of equality deletes names no key")
+    return found
 
 
 def _metadata(path: str) -> Any:
