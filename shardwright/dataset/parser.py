@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.dataset.padding import padded
-from shardwright.dataset.reading import as_written
+from shardwright.dataset.reading import as_written, in_batches
 
 Layout = dict[str, Any]
 Leaf = dict[str, Any]
@@ -31,7 +31,9 @@ def first_hidden_null(records: tf.data.Dataset, layout: Layout, record_bytes: in
         tensors = parse(batch, layout | {"leaves": leaves})
         return tf.stack([_hides_a_null(tensors, guard) for guard in guards])
 
-    batches = records.take(1 + _PREVIEW_BYTES // record_bytes).batch(_parse_size(record_bytes))
+    previewed = 1 + _PREVIEW_BYTES // record_bytes
+    size = min(previewed, _parse_size(record_bytes))
+    batches = in_batches(records, size).take(previewed // size)
     for found in batches.map(as_written(hidden)).filter(tf.reduce_any).take(1):
         return str(guards[found.numpy().argmax()]["complaint"])
     return None
@@ -69,12 +71,12 @@ def to_tensors(
         return finish(tensors, layout, decoders or {}, bool(batch_size), **padding)
 
     if batch_size:
-        batches = records.batch(batch_size, drop_remainder)
+        batches = in_batches(records, batch_size, drop_remainder)
         whole = as_written(lambda batch: element(parse_guarded(batch, layout)))
         return batches.map(whole, tf.data.AUTOTUNE)
     # In place of `unbatch`, behind which tf.distribute does not look for the source.
     singly = as_written(tf.data.Dataset.from_tensor_slices)
-    batches = records.batch(_parse_size(record_bytes))
+    batches = in_batches(records, _parse_size(record_bytes))
     parsed = batches.map(as_written(lambda batch: parse_guarded(batch, layout)), tf.data.AUTOTUNE)
     # A list's spec stays ragged after unbatching, until a function has returned it.
     is_ragged = any(type(s) is not tf.TensorSpec for s in tf.nest.flatten(parsed.element_spec))

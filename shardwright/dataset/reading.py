@@ -1,5 +1,6 @@
 """Serialized records for one worker, in order or shuffled. `reader.py` holds a copy of this."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.dataset.runs import GONE, Stored, buffer_records, run_edges, stretches_of
+from shardwright.dataset.runs import GONE, Stored, buffer_records, file_ends, run_edges, stretches_of
 
 _MOST_WORKERS = 1 << 14
 _MOST_PARTS = 256
 _READ_BYTES = 256 << 10
-_LARGE_RECORD_BYTES = 16 << 10
+_CHUNK_RECORDS = 1024
 
 as_written = tf.autograph.experimental.do_not_convert
 
@@ -39,6 +40,7 @@ class Records:
     """A share is three numbers: the workers, and the range of places that this one reads.
 
     It depends on nothing but the shards, so no seed or earlier epoch can make two shares overlap.
+    Small records come in vectors of any length, and others one by one.
     """
 
     def __init__(self, stored: Stored, shuffled: bool, opener: Callable[..., Any]) -> None:
@@ -91,11 +93,17 @@ class Records:
 
     def in_order(self, shares: tf.data.Dataset) -> tf.data.Dataset:
         runs = shares.flat_map(as_written(lambda share: self._located(share, *self._cut(share))))
-        return runs.flat_map(as_written(self._read))
+        return runs.flat_map(as_written(functools.partial(self._read, _CHUNK_RECORDS)))
 
     def shuffled(self, share: tf.Tensor, seed: tf.Tensor, shuffle_buffer: Any) -> tf.data.Dataset:
         """The runs that are open at one time lie evenly over the share, which may be sorted."""
         firsts, ends = self._cut(share)
+        size = buffer_records(self._stored, shuffle_buffer)
+        if self._stored.counts and size >= self._edges[-1]:
+            # The buffer holds them all, so fewer and longer runs mix as well.
+            shards = tf.searchsorted(np.cumsum(self._stored.counts, dtype=np.int64), firsts, "right")
+            apart = (firsts != tf.roll(ends, 1, 0)) | (shards != tf.roll(shards, 1, 0))
+            firsts, ends = firsts[apart], ends[tf.roll(apart, -1, 0)]
         width, runs = self._stored.open_runs, tf.size(firsts, tf.int64)
         draws = tf.random.stateless_uniform([2, runs], [seed, 0], dtype=tf.float64)
         # Each of `width` zones gives one of its runs to each round.
@@ -104,13 +112,18 @@ class Records:
         rounds = tf.range(tf.size(zones)) - tf.searchsorted(zones, zones)
         order = tf.gather(by_zone, tf.argsort(tf.cast(rounds, tf.float64) + draws[1]))
         located = self._located(share, tf.gather(firsts, order), tf.gather(ends, order))
+        read = functools.partial(self._read, min(_CHUNK_RECORDS, 1 + size // (4 * width)))
         # For small records on a disk, threads cost more than they save.
-        waits = self._stored.is_remote or self._stored.record_bytes > _LARGE_RECORD_BYTES
-        threads = tf.data.AUTOTUNE if waits else None
-        records = located.interleave(as_written(self._read), width, 1, threads, threads and True)
-        size = buffer_records(self._stored, self._edges, shuffle_buffer)
-        # Inside a function, `Dataset.shuffle` has a state that no checkpoint can hold.
-        return _apply(tf.raw_ops.ShuffleDataset, records, buffer_size=size, seed=seed, seed2=1)
+        threads = width if self._stored.is_remote or not self._stored.is_small else None
+        records = located.interleave(as_written(read), width, 1, threads, threads and True)
+        if not self._stored.is_small:
+            # Inside a function, `Dataset.shuffle` has a state that no checkpoint can hold.
+            return _apply(tf.raw_ops.ShuffleDataset, records, buffer_size=size, seed=seed, seed2=1)
+
+        def mixed(number: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
+            return tf.random.experimental.stateless_shuffle(held, [seed, number], "philox")
+
+        return records.rebatch(size).enumerate(1).map(as_written(mixed)).prefetch(1)
 
     def _takes_turns(self, workers: tf.Tensor) -> tf.Tensor:
         files = len(self._stored.paths)
@@ -140,7 +153,10 @@ class Records:
             tf.constant(one, tf.int64) for one in self._stretches
         )
         before, last = (tf.searchsorted(known, at, "right") - 1 for at in (firsts, ends - 1))
-        which = firsts - tf.gather(known[:-1] - skips, before), ends - firsts
+        # Counting records takes time, and a run that ends with its file needs no count.
+        to_end = tf.gather(file_ends(self._stored), tf.gather(shards, before)) == ends
+        counts = tf.where(to_end, tf.constant(-1, tf.int64), ends - firsts)
+        which = firsts - tf.gather(known[:-1] - skips, before), counts
         if self._stored.counts is None:
             workers = tf.where(self._takes_turns(share[0]), share[0], 1)
             which = workers + 0 * firsts, (share[1] - firsts) % workers
@@ -148,7 +164,11 @@ class Records:
         spans = tf.gather(starts, before), tf.gather(stops, last)
         return tf.data.Dataset.from_tensor_slices((paths, *spans, which))
 
-    def _read(self, path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, which: Any) -> Any:
+    def _read(self, chunk: int, *run: Any) -> tf.data.Dataset:
+        records = self._open(*run)
+        return records.batch(chunk) if self._stored.is_small else records
+
+    def _open(self, path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, which: Any) -> Any:
         # In a bucket, a match would list the whole span.
         if self._stored.is_own and not self._stored.is_remote:
             found = tf.io.matching_files(tf.strings.regex_replace(path, r"[*[\]\\]", "?"))
@@ -156,7 +176,14 @@ class Records:
         records = self._opener(path, start, stop, (self._stored.compression or "").upper())
         if self._stored.counts is None:
             return tf.cond(which[0] > 1, lambda: records.shard(*which), lambda: records)
-        return tf.cond(which[0] > 0, lambda: records.skip(which[0]), lambda: records).take(which[1])
+        rest = tf.cond(which[0] > 0, lambda: records.skip(which[0]), lambda: records)
+        return tf.cond(which[1] < 0, lambda: rest, lambda: rest.take(which[1]))
+
+
+def in_batches(records: tf.data.Dataset, size: int, drop_remainder: bool = False) -> Any:
+    """For what `Records` gives."""
+    regroup = records.rebatch if records.element_spec.shape.rank else records.batch
+    return regroup(size, drop_remainder)
 
 
 def anew_each_epoch(

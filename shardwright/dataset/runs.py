@@ -4,6 +4,7 @@ Runs are dealt to workers, and mixed for shuffling. A shard without offsets is a
 """
 
 import bisect
+import itertools
 import json
 import re
 import zlib
@@ -23,12 +24,11 @@ GONE = (
     "--keep-replaced 48h."
 )
 
-_SHUFFLE_BYTES = 256 << 20
-_HELD_BYTES = 200
-"""What TensorFlow's shuffle buffer takes for a record, besides its bytes."""
-_ENOUGH_RECORDS, _ENOUGH_RUNS = 100_000, 128
+_SHUFFLE_MEMORY = "256MB"
+_SMALL_RECORD_BYTES = 1 << 10
+_ENOUGH_RUNS = 256
 _LEAST_GAP = 2 << 10
-_LOCAL_RUN_BYTES = 64 << 10
+_LOCAL_RUN_BYTES = 32 << 10, 2 << 20
 _REMOTE_RUN_BYTES = 64 << 20
 """TensorFlow fetches this much from Cloud Storage, however little is read."""
 
@@ -52,6 +52,11 @@ class Stored(NamedTuple):
     @property
     def is_remote(self) -> bool:
         return any("://" in path for path in self.paths[:1])
+
+    @property
+    def is_small(self) -> bool:
+        """Whether copying a record costs less than handing it from one step to the next."""
+        return self.record_bytes <= _SMALL_RECORD_BYTES
 
     @property
     def open_runs(self) -> int:
@@ -112,27 +117,37 @@ def stretches_of(stored: Stored) -> Stretches:
     return Stretches(np.append(firsts, first), *others)
 
 
+def file_ends(stored: Stored) -> Any:
+    """Where each shard's records end, if its file is known to end there too; else zero."""
+    ends = np.zeros(len(stored.paths), np.int64)
+    for shard, end in enumerate(itertools.accumulate(stored.counts or ())):
+        pairs, skip = stored.offsets and stored.offsets[shard], stored.skips and stored.skips[shard]
+        if pairs and stored.counts and pairs[-1][0] == (skip or 0) + stored.counts[shard]:
+            ends[shard] = end
+    return ends
+
+
 def run_edges(stored: Stored, stretches: Stretches, shuffled: bool) -> Any:
     """Each run's first record, and the end of the last. In order, whole shards read fastest."""
-    least = _REMOTE_RUN_BYTES if stored.is_remote else _LOCAL_RUN_BYTES
     begins = np.diff(stretches.shards, prepend=-1) != 0
     if shuffled:
-        begins |= np.diff(stretches.starts // least, prepend=0) != 0
+        share = stretches.firsts[-1] * stored.record_bytes // _ENOUGH_RUNS
+        size = _REMOTE_RUN_BYTES if stored.is_remote else np.clip(share, *_LOCAL_RUN_BYTES)
+        begins |= np.diff(stretches.starts // size, prepend=0) != 0
     return stretches.firsts[np.append(begins, True)]
 
 
-def buffer_records(stored: Stored, edges: Any, shuffle_buffer: Any = None) -> int:
-    """How many records to shuffle among. The shorter the runs, the fewer it takes."""
-    held = stored.record_bytes + _HELD_BYTES
-    if shuffle_buffer is None:
-        longest = int(np.diff(edges).max(initial=0)) if stored.counts else _SHUFFLE_BYTES
-        return max(2, min(_SHUFFLE_BYTES // held, max(_ENOUGH_RECORDS, _ENOUGH_RUNS * longest)))
+def buffer_records(stored: Stored, shuffle_buffer: Any = None) -> int:
+    """How many records to shuffle among."""
     if isinstance(shuffle_buffer, (int, np.integer)) and shuffle_buffer > 0:
         # TensorFlow makes room for them all at once.
-        return int(min(shuffle_buffer, max(1, edges[-1])) if stored.counts else shuffle_buffer)
-    if size := re.fullmatch(r"(\d+\.?\d*) *([kmgt])i?b", str(shuffle_buffer).lower()):
-        records = int(float(size[1]) * 1024 ** ("kmgt".index(size[2]) + 1)) // held
-        return buffer_records(stored, edges, max(1, records))
+        return int(min(shuffle_buffer, max(1, sum(stored.counts or [shuffle_buffer]))))
+    given = _SHUFFLE_MEMORY if shuffle_buffer is None else str(shuffle_buffer)
+    if size := re.fullmatch(r"(\d+\.?\d*) *([KMGT])I?B", given.upper()):
+        # Small records are held three times: as they are read, shuffled and handed out.
+        held = 3 * (stored.record_bytes + 32) if stored.is_small else stored.record_bytes + 200
+        records = int(float(size[1]) * 1024 ** ("KMGT".index(size[2]) + 1)) // held
+        return buffer_records(stored, max(2, records))
     raise UsageError(
         f"shuffle_buffer is a number of records, or a size such as '1GB', not {shuffle_buffer!r}."
     )
