@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.dataset.parser import Layout, first_hidden_null, to_tensors
-from shardwright.dataset.reading import Records, anew_each_epoch, open_range
+from shardwright.dataset.reading import Records, anew_each_epoch, open_range, with_length
 from shardwright.dataset.runs import Stored
 from shardwright.errors import UsageError
 
@@ -45,16 +45,15 @@ def load_stored(
         sizes = stored.record_bytes, batch_size, drop_remainder
         return to_tensors(serialized, layout, *sizes, decoders, **padding)
 
+    def epoch(share: tf.Tensor, own_seed: tf.Tensor) -> tf.data.Dataset:
+        return parsed(records.shuffled(share, own_seed, shuffle_buffer))
+
+    size = batch_size or 1
+    length = count and (count // size if drop_remainder else -(-count // size))
     if shuffle:
-        dataset = anew_each_epoch(
-            shares, seed, lambda share, own: parsed(records.shuffled(share, own, shuffle_buffer))
-        )
+        dataset = anew_each_epoch(shares, seed, epoch, length)
     else:
-        dataset = parsed(records.in_order(shares))
-    if count is not None:
-        batches, rest = divmod(count, batch_size or 1)
-        length = batches + (rest > 0 and not drop_remainder)
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
+        dataset = with_length(parsed(records.in_order(shares)), length)
     options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if input_context else policy.AUTO
     return dataset.with_options(options)

@@ -62,7 +62,8 @@ def _by_axis(name: str, length: Any, shapes: list[list[Any]]) -> list[Any]:
 
 
 def _to_lengths(key: str, batch: Any, lengths: list[Any], filler: Any, truncate: bool) -> tf.Tensor:
-    shape = batch.shape.as_list()
+    known = batch.shape.as_list()
+    shape = list(known)
     ragged = batch if isinstance(batch, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(batch)
     for axis, length in enumerate(lengths[: len(shape) - 1], 1):
         shape[axis] = length or shape[axis]
@@ -72,12 +73,18 @@ def _to_lengths(key: str, batch: Any, lengths: list[Any], filler: Any, truncate:
             after = f", longer than {length}. Give a greater length, or cut it with truncate=True."
             words = tf.strings.join([before, tf.as_string(longest), after])
             tf.raw_ops.Assert(condition=longest <= length, data=[words])
-    return tf.ensure_shape(ragged.to_tensor(filler, shape=shape), shape)
+    # `to_tensor` changes only the axes that vary.
+    varied = [size or shape[axis] for axis, size in enumerate(known)]
+    dense = ragged.to_tensor(filler, shape=varied)
+    if varied != shape:
+        added = [[0, max(0, (shape[axis] or 0) - (size or 0))] for axis, size in enumerate(varied)]
+        dense = tf.pad(dense, added, constant_values=filler)[tuple(map(slice, shape))]
+    return tf.ensure_shape(dense, shape)
 
 
 def _filler(tensor: Any, number: float) -> Any:
     if not tensor.dtype.is_numeric:
-        return None
+        return tf.zeros([], tensor.dtype)
     with np.errstate(invalid="ignore"):
         filler = np.array(number).astype(tensor.dtype.as_numpy_dtype)
     if tensor.dtype.is_integer and filler != number:

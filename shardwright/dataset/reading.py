@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.dataset.runs import GONE, Stored, buffer_records, file_ends, run_edges, stretches_of
+from shardwright.dataset.runs import (
+    GONE,
+    Stored,
+    buffer_records,
+    file_ends,
+    run_edges,
+    stretches_of,
+)
 
 _MOST_WORKERS = 1 << 14
 _MOST_PARTS = 256
 _READ_BYTES = 256 << 10
 _CHUNK_RECORDS = 1024
+_MISCOUNTED = " does not hold the records that were written. `shardwright verify` tells more."
 
 as_written = tf.autograph.experimental.do_not_convert
 
@@ -101,7 +109,9 @@ class Records:
         size = buffer_records(self._stored, shuffle_buffer)
         if self._stored.counts and size >= self._edges[-1]:
             # The buffer holds them all, so fewer and longer runs mix as well.
-            shards = tf.searchsorted(np.cumsum(self._stored.counts, dtype=np.int64), firsts, "right")
+            shards = tf.searchsorted(
+                np.cumsum(self._stored.counts, dtype=np.int64), firsts, "right"
+            )
             apart = (firsts != tf.roll(ends, 1, 0)) | (shards != tf.roll(shards, 1, 0))
             firsts, ends = firsts[apart], ends[tf.roll(apart, -1, 0)]
         width, runs = self._stored.open_runs, tf.size(firsts, tf.int64)
@@ -155,8 +165,8 @@ class Records:
         before, last = (tf.searchsorted(known, at, "right") - 1 for at in (firsts, ends - 1))
         # Counting records takes time, and a run that ends with its file needs no count.
         to_end = tf.gather(file_ends(self._stored), tf.gather(shards, before)) == ends
-        counts = tf.where(to_end, tf.constant(-1, tf.int64), ends - firsts)
-        which = firsts - tf.gather(known[:-1] - skips, before), counts
+        skipped = firsts - tf.gather(known[:-1] - skips, before)
+        which: tuple[tf.Tensor, ...] = skipped, ends - firsts, to_end
         if self._stored.counts is None:
             workers = tf.where(self._takes_turns(share[0]), share[0], 1)
             which = workers + 0 * firsts, (share[1] - firsts) % workers
@@ -164,9 +174,22 @@ class Records:
         spans = tf.gather(starts, before), tf.gather(stops, last)
         return tf.data.Dataset.from_tensor_slices((paths, *spans, which))
 
-    def _read(self, chunk: int, *run: Any) -> tf.data.Dataset:
-        records = self._open(*run)
-        return records.batch(chunk) if self._stored.is_small else records
+    def _read(
+        self, chunk: int, path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, which: Any
+    ) -> tf.data.Dataset:
+        records, is_small = self._open(path, start, stop, which), self._stored.is_small
+        if self._stored.counts is None:
+            return records.batch(chunk) if is_small else records
+        if not is_small:
+            return records.apply(tf.data.experimental.assert_cardinality(which[1]))
+
+        def counted(number: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
+            is_whole = tf.size(held, tf.int64) == tf.minimum(which[1] - number * chunk, chunk)
+            tf.raw_ops.Assert(condition=is_whole, data=[path + _MISCOUNTED])
+            return held
+
+        chunks = records.batch(chunk).enumerate().map(as_written(counted))
+        return chunks.apply(tf.data.experimental.assert_cardinality(-(-which[1] // chunk)))
 
     def _open(self, path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, which: Any) -> Any:
         # In a bucket, a match would list the whole span.
@@ -177,7 +200,7 @@ class Records:
         if self._stored.counts is None:
             return tf.cond(which[0] > 1, lambda: records.shard(*which), lambda: records)
         rest = tf.cond(which[0] > 0, lambda: records.skip(which[0]), lambda: records)
-        return tf.cond(which[1] < 0, lambda: rest, lambda: rest.take(which[1]))
+        return tf.cond(which[2], lambda: rest, lambda: rest.take(which[1]))
 
 
 def in_batches(records: tf.data.Dataset, size: int, drop_remainder: bool = False) -> Any:
@@ -186,8 +209,16 @@ def in_batches(records: tf.data.Dataset, size: int, drop_remainder: bool = False
     return regroup(size, drop_remainder)
 
 
+def with_length(dataset: tf.data.Dataset, length: int | None) -> tf.data.Dataset:
+    """Not `assert_cardinality`, which fails in a service's worker that is dealt only some."""
+    if length is None:
+        return dataset
+    endless_in_name = dataset.repeat().skip(-1)
+    return dataset.concatenate(endless_in_name).take(length)
+
+
 def anew_each_epoch(
-    shares: tf.data.Dataset, seed: int, epoch: Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
+    shares: tf.data.Dataset, seed: int, epoch: Callable[..., tf.data.Dataset], length: int | None
 ) -> tf.data.Dataset:
     """`epoch(share, seed)`, with the next of a series of seeds whenever it is iterated.
 
@@ -211,7 +242,7 @@ def anew_each_epoch(
 
         return digits.batch(32).flat_map(as_written(from_digits))
 
-    return shuffle(shares.flat_map(as_written(seeded)), 1)
+    return shuffle(with_length(shares.flat_map(as_written(seeded)), length), 1)
 
 
 def _apply(op: Callable[..., tf.Tensor], dataset: tf.data.Dataset, **arguments: Any) -> Any:

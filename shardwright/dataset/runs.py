@@ -83,7 +83,7 @@ def thinned_offsets(
     """Up to `most` of a shard's, and its end. Nothing, if only its start would be left."""
     gap = max(_LEAST_GAP, -(-end[1] // max(1, most)))
     kept = sorted({one[1] // gap: one for one in reversed(known)}.values())
-    return [*kept, end] if len(kept) > 1 else []
+    return [*kept, end] if most and len(kept) > 1 else []
 
 
 def offsets_file(shards: dict[str, Any]) -> bytes:
@@ -127,12 +127,18 @@ def file_ends(stored: Stored) -> Any:
     return ends
 
 
+def typical_run_bytes(stored: Stored, records: int) -> int:
+    """When shuffling."""
+    if stored.is_remote:
+        return _REMOTE_RUN_BYTES
+    return int(np.clip(records * stored.record_bytes // _ENOUGH_RUNS, *_LOCAL_RUN_BYTES))
+
+
 def run_edges(stored: Stored, stretches: Stretches, shuffled: bool) -> Any:
     """Each run's first record, and the end of the last. In order, whole shards read fastest."""
     begins = np.diff(stretches.shards, prepend=-1) != 0
     if shuffled:
-        share = stretches.firsts[-1] * stored.record_bytes // _ENOUGH_RUNS
-        size = _REMOTE_RUN_BYTES if stored.is_remote else np.clip(share, *_LOCAL_RUN_BYTES)
+        size = typical_run_bytes(stored, stretches.firsts[-1])
         begins |= np.diff(stretches.starts // size, prepend=0) != 0
     return stretches.firsts[np.append(begins, True)]
 
@@ -141,7 +147,8 @@ def buffer_records(stored: Stored, shuffle_buffer: Any = None) -> int:
     """How many records to shuffle among."""
     if isinstance(shuffle_buffer, (int, np.integer)) and shuffle_buffer > 0:
         # TensorFlow makes room for them all at once.
-        return int(min(shuffle_buffer, max(1, sum(stored.counts or [shuffle_buffer]))))
+        records = int(shuffle_buffer)
+        return min(records, max(1, sum(stored.counts or [records])))
     given = _SHUFFLE_MEMORY if shuffle_buffer is None else str(shuffle_buffer)
     if size := re.fullmatch(r"(\d+\.?\d*) *([KMGT])I?B", given.upper()):
         # Small records are held three times: as they are read, shuffled and handed out.

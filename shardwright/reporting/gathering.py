@@ -16,6 +16,7 @@ import xxhash
 from shardwright.schemas import arrays
 from shardwright.schemas.features import Media
 from shardwright.schemas.layout import Leaf
+from shardwright.schemas.targets import target_of
 
 MAX_CLASSES = 2000
 """A label with more is sampled like any other feature."""
@@ -29,7 +30,8 @@ _BULKY_FROM = 256
 
 class Gatherer:
     def __init__(self, leaves: list[Leaf]) -> None:
-        self._records = 0
+        self._records = self._label_changes = 0
+        self._target = target_leaf(leaves)
         self._nulls = {column_name(leaf): 0 for leaf in leaves if leaf.may_be_absent}
         self._labels = list(filter(_holds_classes, leaves))
         self._classes: dict[str, dict[str, Counter[Any]] | None] = {
@@ -45,6 +47,9 @@ class Gatherer:
         self._records += len(records)
         for name in self._nulls:
             self._nulls[name] += records.column(name).null_count
+        if self._target:
+            labels = records.column(self._target.key)
+            self._label_changes += pc.not_equal(labels[1:], labels[:-1]).true_count
         for leaf in self._labels:
             if (by_split := self._classes[leaf.key]) is not None:
                 found = count_values(values_in(records, leaf), MAX_CLASSES)
@@ -58,16 +63,23 @@ class Gatherer:
 
     def to_buffers(self) -> list[Any]:
         samples = [sampler.finish() for sampler in self._samplers]
-        return as_buffers(self._records, self._nulls, self._classes, self._formats, samples)
+        counts = self._records, self._label_changes, self._nulls, self._classes, self._formats
+        return as_buffers(*counts, samples)
 
 
 def as_buffers(
-    records: int, nulls: dict[str, int], classes: Any, formats: Any, samples: list[pa.RecordBatch]
+    records: int,
+    label_changes: int,
+    nulls: dict[str, int],
+    classes: Any,
+    formats: Any,
+    samples: list[pa.RecordBatch],
 ) -> list[Any]:
     """The size of a JSON header, the header, and each sample as an Arrow message."""
     messages = [sample.serialize() for sample in samples]
     fields = {
         "records": records,
+        "label_changes": label_changes,
         "nulls": {name: number for name, number in nulls.items() if number},
         "classes": classes,
         "formats": formats,
@@ -124,6 +136,14 @@ def sampled_columns(leaves: list[Leaf]) -> list[list[str]]:
     }
     small = [name for name in every if name not in bulky]
     return [every, small] if bulky and small else [every]
+
+
+def target_leaf(leaves: list[Leaf]) -> Leaf | None:
+    """What a model would predict, if that is one value which may be a class."""
+    own = {leaf.key: leaf for leaf in leaves if len(leaf.path) == 1 and not leaf.is_mask}
+    leaf = own.get(target_of({key: one.feature for key, one in own.items()}) or "")
+    kinds = ("string", "bool", "int", "uint", "float32", "float64")
+    return leaf if leaf and not leaf.shape and leaf.dtype.name.startswith(kinds) else None
 
 
 def column_name(leaf: Leaf) -> str:

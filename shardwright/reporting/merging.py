@@ -32,6 +32,8 @@ _REMOTE_READERS = 64
 @dataclass
 class Merged:
     records: int = 0
+    label_changes: int = 0
+    """How many records have another label than the one before."""
     nulls: Counter[str] = field(default_factory=Counter)
     """By column."""
     classes: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
@@ -46,7 +48,8 @@ class Merged:
     def to_bytes(self) -> bytes:
         """In the form of one task's file, so that it can be merged again."""
         classes = self.classes | dict.fromkeys(self.given_up)
-        return b"".join(as_buffers(self.records, self.nulls, classes, self.formats, self.samples))
+        counts = self.records, self.label_changes, self.nulls, classes, self.formats
+        return b"".join(as_buffers(*counts, self.samples))
 
 
 def merge(paths: Sequence[str], leaves: list[Leaf], arrow: pa.Schema) -> Merged:
@@ -57,6 +60,7 @@ def merge(paths: Sequence[str], leaves: list[Leaf], arrow: pa.Schema) -> Merged:
     for start, header in _in_order(_read_header, paths, paths):
         records.append(header["records"])
         extents.append([[0, start], *header["samples"]])
+        merged.label_changes += header.get("label_changes", 0)
         merged.nulls.update(header["nulls"])
         for key, formats in header["formats"].items():
             merged.formats[key].update(formats)

@@ -10,6 +10,7 @@ from typing import Any
 from shardwright.dataset.parser_layout import catalogue_of
 from shardwright.errors import some, suggest
 from shardwright.reporting import detection, tfds
+from shardwright.reporting.label_order import sorted_label_notes
 from shardwright.reporting.merging import merge
 from shardwright.reporting.page import page
 from shardwright.reporting.spans import FinishedSpan
@@ -34,7 +35,7 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
     if (label_map := detection.label_map(schema)) is not None:
         texts["label_map.pbtxt"] = label_map
     merged = merge(finished.gathered, leaves, schema.arrow_schema())
-    notes = []
+    notes = list(sorted_label_notes(finished, merged))
     if why := tfds.obstacle(schema, leaves, finished.compression, span.splits, merged.formats):
         notes.append(f"The files for TensorFlow Datasets were left out: {why}.")
     else:
@@ -75,4 +76,6 @@ def _code_of(module: str) -> str:
     """Read as text, since importing it would import TensorFlow. What it imports is copied too."""
     package, _, name = module.rpartition(".")
     source = (importlib.resources.files(package) / f"{name}.py").read_text("utf-8")
-    return re.sub(r"(?m)^from shardwright.*\n", "", source.split('"""', 2)[2]).lstrip("\n")
+    return re.sub(
+        r"(?m)^from shardwright\S* import (\([^)]*\)|.*)\n", "", source.split('"""', 2)[2]
+    ).lstrip("\n")

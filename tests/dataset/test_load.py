@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -84,3 +86,13 @@ def test_pad_makes_batches_dense_in_any_structure(tmp_path):
     assert loaded(out, batch_size=2, structure=("ids",), pad=0) == [([[1, 2], [0, 0]],), ([[3]],)]
     with pytest.raises(sw.UsageError, match="-1 does not fit uint8"):
         sw.load(out, batch_size=3, pad=-1)
+
+
+@pytest.mark.parametrize("width", [1, 2000], ids=["small records", "large records"])
+def test_a_shard_that_lost_its_last_record_is_an_error(tmp_path, width):
+    sw.convert(np.ones((10, width), np.float32), out := tmp_path / "out", verify=False)
+    [shard] = sw.files(out)
+    os.truncate(shard, os.path.getsize(shard) * 9 // 10)
+
+    with pytest.raises(tf.errors.OpError, match=r"does not hold the records|contained only 9"):
+        list(sw.load(out, batch_size=4))

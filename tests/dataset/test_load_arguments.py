@@ -77,6 +77,14 @@ def test_pad_to_gives_static_shapes_to_a_list_and_its_mask(out):
     assert batch["lines"][0] == [[b"a", b""], [b"b", b"c"], [b"", b""]]
 
 
+def test_pad_to_also_changes_an_axis_of_fixed_length(tmp_path):
+    sw.convert({"x": np.ones((1, 2, 3), np.int8)}, out := tmp_path / "out", verify=False)
+
+    dataset = sw.load(out, structure="x", pad_to={"x": (3, 2)}, pad=7, truncate=True)
+
+    assert first(dataset) == [[1, 1], [1, 1], [7, 7]]
+
+
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_a_longer_list_is_cut_only_when_asked(reader, batch_size):
     load = functools.partial(reader, "train", batch_size, "lines", pad_to={"lines": (2, 1)})

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
+from shardwright.dataset import runs
 
 RECORDS = 200_000
 
@@ -26,6 +27,21 @@ def test_a_small_buffer_mixes_one_sorted_shard_for_each_worker(out):
     shares = np.array([np.bincount(batch, minlength=4) for batch in dataset.take(150)]) / 500
 
     assert shares.min() > 0.1 and shares.max() < 0.4
+
+
+def test_convert_says_when_only_its_own_shuffle_can_mix(tmp_path, monkeypatch):
+    def is_noted(labels, **options):
+        columns = {"x": np.arange(len(labels)), "target": labels}
+        result = sw.convert(columns, tmp_path / "out", overwrite=True, verify=False, **options)
+        return any("sorted by target" in note and "--shuffle" in note for note in result.notes)
+
+    in_order = np.arange(40_000) // 10_000
+    assert not is_noted(in_order, compression="gzip"), "the buffer holds them all"
+    monkeypatch.setattr(runs, "_SHUFFLE_MEMORY", "100KB")
+    assert is_noted(in_order, compression="gzip")
+    assert not is_noted(in_order), "a plain shard is read in many places at once"
+    assert is_noted(np.arange(40_000) // 200), "which are too few for 200 classes"
+    assert not is_noted(in_order, compression="gzip", shuffle=True)
 
 
 @pytest.mark.parametrize("width", [1, 2000], ids=["small records", "large records"])

@@ -1,5 +1,6 @@
 """Workers' shares are disjoint and complete, whatever each worker does."""
 
+import json
 import runpy
 
 import numpy as np
@@ -8,6 +9,8 @@ import tensorflow as tf
 from tensorflow.python.distribute import input_lib, input_ops
 
 import shardwright as sw
+from shardwright.dataset.reading import Records, in_batches, open_range
+from shardwright.dataset.runs import Stored
 from tests.support import span_file
 
 WORKERS, RECORDS = 4, 203
@@ -63,3 +66,36 @@ def test_shares_of_single_records_from_the_generated_reader(out):
     load = runpy.run_path(span_file(out, "reader.py"))["load"]
 
     check(lambda n: input_ops.auto_shard_dataset(load(shuffle=True, seed=n).batch(8), WORKERS, n))
+
+
+@pytest.mark.parametrize("workers", [2, 3], ids=["by record", "by file"])
+def test_shares_of_files_whose_lengths_are_unknown(out, workers):
+    records = Records(Stored(sw.files(out), None, None, 50), False, open_range)
+    shares = tf.data.Dataset.from_tensor_slices([records.share(workers, n) for n in range(workers)])
+
+    [found] = in_batches(records.in_order(shares), 2 * RECORDS)
+
+    assert sorted(found.numpy()) == sorted(
+        tf.data.TFRecordDataset(sw.files(out)).as_numpy_iterator()
+    )
+
+
+def test_offsets_that_were_changed_are_not_followed(tmp_path):
+    sw.convert(np.arange(1000), out := tmp_path / "out", shards=1, verify=False)
+    noted = json.loads(span_file(out, "offsets.json").read_text())
+    for pair in next(iter(noted["shards"].values()))[1:-1]:
+        pair[0] += 1
+    span_file(out, "offsets.json").write_text(json.dumps(noted))
+
+    [share] = sw.load(out, batch_size=500, input_context=tf.distribute.InputContext(2, 1, 2))
+
+    assert share.numpy().tolist() == list(range(500, 1000))
+
+
+def test_a_share_may_begin_within_a_gzip_shard(tmp_path):
+    sw.convert(np.arange(1000), out := tmp_path / "out", compression="gzip", verify=False)
+    load = runpy.run_path(span_file(out, "reader.py"))["load"]
+
+    [share] = load(batch_size=500, input_context=tf.distribute.InputContext(2, 1, 2))
+
+    assert share.numpy().tolist() == list(range(500, 1000))
