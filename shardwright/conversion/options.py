@@ -193,7 +193,7 @@ class Options(BaseModel):
         None, "the CSV cells that mean null, in any column; '' keeps blank rows", "NA,-"
     )
     encoding: Annotated[str, BeforeValidator(_encoding)] | None = option(
-        None, "the CSV files' text encoding (default: utf-8)", "NAME"
+        None, "the encoding of CSV or JSON Lines (default: utf-8)", "NAME"
     )
     map: Code = option(None, "your function or class, for each record", "FILE.py:NAME")
     map_batches: Code = option(None, "your function or class, for each Arrow batch", "FILE.py:NAME")
