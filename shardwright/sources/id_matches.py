@@ -94,7 +94,8 @@ class Stems:
         ids = {column: set().union(*places.values()) for column, places in found.items()}
         most = max(map(len, ids.values()), default=0)
         # A few classes that count from 0 are also the stems of a few files that count from 0.
-        rivals = [_matches(table, c, found[c]) for c in found if 2 * len(ids[c]) > most]
+        serious = (c for c in found if 2 * len(ids[c]) > most or not all(map(str.isdigit, ids[c])))
+        rivals = [_matches(table, column, found[column]) for column in serious]
         # As with an id beside the same with its suffix.
         in_order = {tuple(max(one, key=lambda m: len(m.files)).files.values()) for one in rivals}
         if len(in_order) > 1:

@@ -92,6 +92,7 @@ def test_one_table_takes_its_splits_from_the_folders_of_its_files(source, out):
             "i/a i/b",
             r"(?s)several columns.*i/\{left\}.*i/\{right\}",
         ),
+        ("t.csv:id,style\na,s\nb,s\nc,s", "i/a i/b i/c j/s", "several columns"),
         ("t.csv:id\na\nb", "big/a big/b small/a", r"(?s)several files.*big/\{id\}.*small/\{id\}"),
         ("labels.csv:id\n1\n2", "train/1 train/2 test/1 test/2", "several files"),
         ("train.csv:id\n1\n2;test.csv:id\n1", "train/1 train/2", "train.csv names too"),

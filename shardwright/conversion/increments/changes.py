@@ -258,6 +258,10 @@ def increment_of(
 
 def _gone(published: list[Converted], listed: list[Unit]) -> list[Converted]:
     paths = {unit.files[0].path for unit in listed}
+    # A mask that was rejected for want of its image may have joined that since.
+    counted = (one for one in published if one.records is not None)
+    empty = {one.path for one in counted if not any((one.records or {}).values())}
+    paths |= empty.intersection(file.path for unit in listed for file in unit.files[1:])
     return [one for one in published if one.path not in paths]
 
 

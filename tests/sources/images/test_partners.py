@@ -62,7 +62,7 @@ def test_named_sources_are_features(source, out):
         sw.plan([sources[1], f"test={source / 'gt'}"])
 
 
-def test_a_file_without_one_partner_is_a_bad_record(source, out):
+def test_a_file_without_one_partner_is_a_bad_record_until_that_comes(source, out):
     names = "images/a images/b images/lone masks/a masks/b masks/b_mask masks/stray"
     files = {f"{name}.png": shade(n) for n, name in enumerate(names.split())}
     with pytest.raises(sw.BadRecordsError, match="3 of 4"):
@@ -73,6 +73,11 @@ def test_a_file_without_one_partner_is_a_bad_record(source, out):
         ("images/lone.png", "no file has the stem "),
         ("masks/stray.png", "has no image of the s"),
     ]
+    (source / "masks/b_mask.png").unlink()
+    convert(
+        source, out, {"masks/lone.png": shade(7), "images/stray.png": shade(8)}, incremental=True
+    )
+    assert pairs(out, "image", "mask") == [(0, 3), (1, 4), (2, 7), (8, 6)]
 
 
 def test_text_and_json_beside_each_image_are_stored_as_they_are(source, out):
