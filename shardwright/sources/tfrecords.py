@@ -25,6 +25,7 @@ from shardwright.sources.base import (
     Unit,
     suffix_of,
 )
+from shardwright.sources.json.source import holds_lines
 
 if TYPE_CHECKING:
     from shardwright.dataset.assembly import Assembler
@@ -46,7 +47,9 @@ class TFRecords(Source):
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
-        if any(listed.name == MANIFEST and _dataset_of(listed) for listed in sample):
+        manifests = (one for one in sample if one.name == MANIFEST and _dataset_of(one))
+        # NeMo gives that name to JSON Lines.
+        if not all(map(holds_lines, manifests)):
             return len(sample)
         if named := sum(finding.has_record_name(listed.name) for listed in sample):
             return named

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import wave
 
 import pyarrow as pa
 import pytest
@@ -314,3 +315,13 @@ def test_a_column_of_paths_holds_the_images_beside_the_table(tmp_path, out):
     sw.convert(tmp_path / "in", out, **QUICK)
 
     assert column(out, "image") == [[[[10], [10]]], [[[20], [20]]]]
+
+
+def test_nemos_manifest_names_its_sounds(tmp_path):
+    for name in ("a.wav", "b.wav"):
+        with wave.open(str(tmp_path / name), "wb") as file:
+            file.setparams((1, 2, 8000, 0, "NONE", ""))
+            file.writeframes(bytes(160))
+    write(tmp_path / "manifest.json", {"audio_filepath": "a.wav"}, {"audio_filepath": "b.wav"})
+
+    assert sw.plan(tmp_path).schema.features["audio_filepath"].type == "audio"

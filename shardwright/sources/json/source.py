@@ -64,7 +64,7 @@ class JsonLines(RangedSource):
     def claims(cls, sample: Sequence[Listed]) -> int:
         """A `.json` file only if it holds lines. The media beside it too, if it names them."""
         own = [one for one in sample if cls.has_suffix(one.name)]
-        if all(map(_is_vague, own)) and not any(map(_holds_lines, own[:20])):
+        if all(map(_is_vague, own)) and not any(map(holds_lines, own[:20])):
             return 0
         media = any(has_media_suffix(one.name) for one in sample)
         return len(sample) if media and any(map(_names_media, own[:20])) else len(own)
@@ -72,10 +72,10 @@ class JsonLines(RangedSource):
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         """A `.json` file of one line is a record where its keys are those of the records."""
         own = (one for one in files if self.has_suffix(one.name) and one.file.size)
-        models = (_first_keys(one) for one in own if not _is_vague(one) or _holds_lines(one))
+        models = (_first_keys(one) for one in own if not _is_vague(one) or holds_lines(one))
         known = functools.cache(lambda: next(models, None))
         for one in self.own_files((f for f in files if not has_media_suffix(f.name)), ignored):
-            if not one.given and _is_vague(one) and not _holds_lines(one):
+            if not one.given and _is_vague(one) and not holds_lines(one):
                 keys = _first_keys(one)
                 if not keys or 2 * len(keys & (known() or keys)) < len(keys):
                     ignored[suffix_of(one.name)] += 1
@@ -233,7 +233,7 @@ def _first_lines(name: str, file: File) -> Iterator[bytes]:
         yield from filter(None, (line.removeprefix(b"\xef\xbb\xbf").strip() for line in lines))
 
 
-def _holds_lines(listed: Listed) -> bool:
+def holds_lines(listed: Listed) -> bool:
     """Spark's parts do, however short. One object alone is most often a document."""
     lines = _first_lines(listed.name, listed.file)
     if re.match(r"part-\d", storage.basename(listed.name)):
