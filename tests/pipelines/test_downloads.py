@@ -41,35 +41,36 @@ LAYOUTS = pytest.mark.parametrize(
 )
 
 
-def brightness(record):
-    return {"shade": int(record["image"].max())}
+def brighter(record):
+    return record | {"image": record["image"] + 100}
 
 
 @LAYOUTS
-def test_increments_take_new_and_changed_files_also_through_a_function(tmp_path, files, options):
-    source, plain, mapped = tmp_path / "in", tmp_path / "plain", tmp_path / "mapped"
-    options = options | {"incremental": True}
-    for day in (1, 2):
-        convert(source, plain, files(day), **options)
-        convert(source, mapped, {}, map=brightness, map_version="1", **options)
-    assert [record["shade"] for record in stored(mapped)] == [1, 2]
+def test_an_increment_takes_new_and_changed_files_through_a_function(tmp_path, out, files, options):
+    options = options | {"incremental": True, "map": brighter, "map_version": "1"}
+    convert(tmp_path / "in", out, files(1), **options)
     first = next(name for name in files(1) if name.endswith(".png"))
-    convert(source, plain, {first: shade(9)}, **options)
-    assert sorted(record["image"] for record in stored(plain)) == [2, 9]
+    convert(tmp_path / "in", out, files(2) | {first: shade(9)}, **options)
+    assert sorted(record["image"] for record in stored(out)) == [102, 109]
 
 
 @LAYOUTS
 def test_dask_and_a_bucket_give_the_same_shards(
     tmp_path, out, dask_cluster, s3_endpoint, monkeypatch, files, options
 ):
-    source, options = tmp_path / "in", options | {"verify": False}
-    convert(source, out, files(1) | files(2), **options)
+    source, beam_options = tmp_path / "in", [f"--dask_client_address={dask_cluster}"]
+    convert(source, out, files(1) | files(2), runner="dask", beam_options=beam_options, **options)
     assert [record["image"] for record in stored(out)] == [1, 2]
-    beam_options = [f"--dask_client_address={dask_cluster}"]
-    sw.convert(source, tmp_path / "dask", runner="dask", beam_options=beam_options, **options)
     bucket = point_at(monkeypatch, "s3", s3_endpoint)
-    sw.convert(upload(source, f"{bucket}/in"), f"{bucket}/out", **options)
-    assert shard_bytes(tmp_path / "dask") == shards_in(f"{bucket}/out") == shard_bytes(out)
+    sw.convert(upload(source, f"{bucket}/in"), f"{bucket}/out", verify=False, **options)
+    assert shards_in(f"{bucket}/out") == shard_bytes(out)
+
+
+def test_splits_by_the_files_folders_outlast_a_function(tmp_path, out):
+    table = {"labels.csv": "id\na\nb\nc\n", "test/b.png": shade(2)}
+    convert(tmp_path / "in", out, table | {f"train/{n}.png": shade(1) for n in "ac"}, map=brighter)
+    assert pairs(out) == [("a", 101), ("c", 101)]
+    assert pairs(out, split="test") == [("b", 102)]
 
 
 def test_ids_name_sounds_and_arrays_too(tmp_path, out):

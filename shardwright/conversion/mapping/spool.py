@@ -39,7 +39,9 @@ class MappedTask(NamedTuple):
 
     def opened(self, job: Job, plan: Plan, rows: int = 0) -> tuple[Source, list[Piece]]:
         """The outputs, or the first `rows` of them. The pieces name every unit of the inputs."""
-        units = (piece.unit._replace(split="", partitions=()) for piece in self.pieces)
+        units = (
+            piece.unit._replace(split="", partitions=(), path_columns=()) for piece in self.pieces
+        )
         pieces = [Piece(unit, 0, 0) for unit in units]
         pieces[0] = pieces[0]._replace(stop=min(rows or self.rows, self.rows))
         return _Outputs(task=self, inner=job.source(plan.format), folder=job.parts), pieces
