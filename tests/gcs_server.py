@@ -38,7 +38,7 @@ def _now():
 class GcsServer(ThreadingHTTPServer):
     """`fault(method, url)` is asked before each request, and `requests` lists them all."""
 
-    request_queue_size = 64
+    request_queue_size = 256
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -87,7 +87,7 @@ class GcsServer(ThreadingHTTPServer):
             progress = {"totalBytesRewritten": size, "objectSize": size, "done": True}
             return 200, progress | {"resource": self._describe(target)}
         if query.get("alt") == "media":
-            return self._download(self.objects[key].data, headers["Range"])
+            return self._download(self.objects[key], headers["Range"])
         return 200, self._describe(key)
 
     def _describe(self, key):
@@ -101,14 +101,16 @@ class GcsServer(ThreadingHTTPServer):
             "crc32c": base64.b64encode(google_crc32c.value(found.data).to_bytes(4)).decode(),
         }
 
-    def _download(self, data, wanted):
+    def _download(self, found, wanted):
+        data, headers = found.data, {"X-Goog-Generation": found.generation}
         if not wanted:
-            return 200, data
+            return 200, data, headers
         first, last = map(int, wanted.removeprefix("bytes=").split("-"))
         if first >= len(data):
             return _error(416)
         part = data[first : last + 1]
-        return 206, part, {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(data)}"}
+        headers["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{len(data)}"
+        return 206, part, headers
 
     def _list(self, query):
         prefix, folded = query.get("prefix", ""), "delimiter" in query

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sortedcontainers import SortedDict
 
 from shardwright.storage import File
-from shardwright.storage.bucket import KeyPage, StoreBucket
+from shardwright.storage.bucket import Fetched, KeyPage, StoreBucket
 
 _REQUEST_SECONDS = 0.03
 _CLIENT_SECONDS = 0.001
@@ -74,10 +74,10 @@ class Store(StoreBucket):
                     files.append(File(self.root + key, listed, 1 << 60, "0123456789abcdef" * 2))
         return KeyPage(files, folders, None)
 
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def fetch(self, key: str, start: int, stop: int | None) -> Fetched:
         data = bytes(memoryview(self._get(key)[0])[start:stop])
         self._request(len(data))
-        return data
+        return Fetched(data, "0123456789abcdef" * 2)
 
     def write(self, key: str, data: bytes, if_version: str | None = None) -> None:
         self._request(len(data))

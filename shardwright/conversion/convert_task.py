@@ -85,7 +85,7 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
     row_sampler = RowSampler(source, plan.schema, pieces)
     read = rejected = 0
     repairs, strata = Counter[str](), reorder.no_strata(plan)
-    with TaskOutput(job, plan, destination) as output:
+    with job.reading(one.unit for one in task.pieces), TaskOutput(job, plan, destination) as output:
         for batch in read_prepared(source, pieces, features):
             rows, problems = _routed_rows(batch, plan, router)
             good = np.ones(len(rows), bool)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from shardwright import storage
 from shardwright.conversion import media_features, receipts, resolve_schema
 from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash
@@ -19,6 +20,7 @@ from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
 from shardwright.sources import discovery, layout_columns, listing, media_sample, tasks
 from shardwright.sources.base import Description, Piece, Source, Unit
+from shardwright.sources.folder_source import FolderSource
 from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
@@ -35,6 +37,7 @@ _ENTRY_BYTES = 9
 _PREPARED_BYTES = 1 << 10
 """The least that preparing a value costs, however small it is."""
 _FILE_BYTES = 16 << 10
+_SMALL_BYTES = 4 << 20
 _MAPPED_TASKS, _LEAST_MAPPED_BYTES = 12, 64 << 10
 
 
@@ -75,21 +78,31 @@ def examine_range(job: Job, selection: Selection, work: tuple[int, Unit, int]) -
 def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, Any]) -> Described:
     source, survey, extents = job.source(selection.format), Survey(), []
     described: list[tuple[str, Description]] = []
-    for place, unit in enumerate(_units_in(chunk)):
+
+    def look_at(place: int) -> tuple[Description, Extent]:
         job.watcher.advance(0)
-        ranges = [found for owner, found in examined if owner == place]
+        unit, ranges = units[place], [found for owner, found in examined if owner == place]
         if ranges and isinstance(source, RangedSource):
             found = layout_columns.described(unit, source.describe(unit, ranges), source.declared)
         else:
             found = layout_columns.described(unit, source.describe(unit), source.declared)
         unit = unit if found.note is None else unit._replace(note=found.note)
-        described.append((unit.name, found))
         readable = job.options.incremental and unit.files[0].size
         fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
-        extents.append(Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint))
-        if len(described) * len(found.features) > _MOST_HELD_COLUMNS:
-            survey.merge(Survey.of(described, job.declared))
-            described.clear()
+        return found, Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint)
+
+    units = list(_units_in(chunk))
+    # Small objects take a wait each, and little memory.
+    waits = all(storage.is_remote(f.path) and f.size < _SMALL_BYTES for u in units for f in u.files)
+    waits &= job.options.incremental or not isinstance(source, FolderSource)
+    places = range(len(units))
+    with job.reading(units, again=True):
+        for found, extent in map_ahead(look_at, places, 16) if waits else map(look_at, places):
+            described.append((extent.unit.name, found))
+            extents.append(extent)
+            if len(described) * len(found.features) > _MOST_HELD_COLUMNS:
+                survey.merge(Survey.of(described, job.declared))
+                described.clear()
     survey.merge(Survey.of(described, job.declared))
     return Described([job.stash(json.dumps(extents))], survey)
 
@@ -126,7 +139,9 @@ def draft_plan(
     plan = Plan(selection.format, base, survey, published or Schema({}), notes, extents, rows=rows)
     if rows:
         plan, sample = resolve_schema.with_features(job, plan), read_extents(extents)
-        plan = sized(job, plan, job.source(plan.format), media_sample.first_rows(sample))
+        first = media_sample.first_rows(sample)
+        with job.reading((piece.unit for piece in first), again=True):
+            plan = sized(job, plan, job.source(plan.format), first)
         plan = dataclasses.replace(plan, shuffles_rows=selection.shuffles_rows)
     elif not base.kept_spans:
         files = count(sum(1 for _ in read_extents(extents)), "file")
@@ -238,7 +253,8 @@ def discover(job: Job, plan: Plan, work: tuple[dict[int, str], Task | None]) -> 
 
 def discover_in(job: Job, plan: Plan, source: Source, pieces: list[Piece]) -> dict[str, Feature]:
     features = {name: Feature.from_spec(one.to_spec()) for name, one in unsettled(plan).items()}
-    return discovery.discover(source, pieces, features, job.watcher.advance)
+    with job.reading((piece.unit for piece in pieces), again=not job.code):
+        return discovery.discover(source, pieces, features, job.watcher.advance)
 
 
 def merge_discovered(discovered: list[Discovered]) -> Discovered:

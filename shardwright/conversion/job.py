@@ -4,6 +4,8 @@ import hashlib
 import json
 import pickle
 import uuid
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +17,7 @@ from shardwright.conversion.user_code import UserCode
 from shardwright.errors import OutputError, UsageError, some
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features.base import Feature, added_types
-from shardwright.sources.base import Source
+from shardwright.sources.base import Source, Unit
 from shardwright.sources.registry import added_sources, source_named
 
 STAGING = "_staging"
@@ -136,6 +138,11 @@ class Job:
         storage.lend_scratch(self)
         storage.lend_scratch(source)
         return source
+
+    def reading(self, units: Iterable[Unit], again: bool = False) -> AbstractContextManager[None]:
+        """For a block that reads these units. `again` if a later pass will read them too."""
+        files = (file for unit in units for file in unit.files)
+        return storage.as_listed(files, self.id, again and not self.options.limit)
 
     def stash(self, value: Any) -> str:
         """Parks what is too large for an element. Named by content, so repeating it is harmless."""

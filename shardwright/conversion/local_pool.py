@@ -29,17 +29,18 @@ def serving(job: Job, threads: int) -> Iterator[None]:
     can_begin_early = not (storage.is_remote(job.output) or job.options.shards)
     early = EarlyShards(job, provers) if can_begin_early else None
     _threads[job.id] = _Threads(steps, early)
-    try:
-        yield
-    except BaseException:
-        job.watcher.cancel()
-        raise
-    finally:
-        for pool in (steps, provers):
-            pool.shutdown(cancel_futures=True)
-        del _threads[job.id]
-        if early:
-            early.close()
+    with storage.keeping_downloads(job.id):
+        try:
+            yield
+        except BaseException:
+            job.watcher.cancel()
+            raise
+        finally:
+            for pool in (steps, provers):
+                pool.shutdown(cancel_futures=True)
+            del _threads[job.id]
+            if early:
+                early.close()
 
 
 def share(job: Job, step: Callable[[Any], Iterable[Work]], groups: list[Any]) -> list[Work]:

@@ -14,6 +14,7 @@ from shardwright.sources.lifted_fields import holders_of, with_fields
 from shardwright.sources.path_columns import to_read, with_paths
 from shardwright.sources.portions import in_portions
 from shardwright.storage import File
+from shardwright.storage.versions import changed_error
 
 
 def column_of(name: str, feature: Feature) -> str:
@@ -46,12 +47,7 @@ def read_batches(
 def refuse_changed(files: Iterable[File]) -> None:
     for file in files:
         if storage.has_changed(file):
-            now = storage.stat(file.path)
-            raise SourceError(
-                f"{file.path} {'changed' if now else 'vanished'} while it was being read; "
-                "nothing was published.\nRun again once nothing is writing to the source.",
-                {"file": file.path},
-            )
+            raise changed_error(file.path, "changed" if storage.stat(file.path) else "vanished")
 
 
 def _coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -44,7 +44,9 @@ class Files(Source):
             found, problems = {"path": arrays.from_texts([unit.name for unit in units])}, []
             if "bytes" in columns:
                 is_remote = storage.is_remote(units[0].files[0].path)
-                contents = list(map_ahead(_content, units) if is_remote else map(_content, units))
+                contents = list(
+                    map_ahead(_content, units, 32) if is_remote else map(_content, units)
+                )
                 found["bytes"] = column_of_files([one or b"" for one in contents])
                 problems = [
                     Problem(row, "bytes", "is larger than 2 GB, the limit for a file in a record")

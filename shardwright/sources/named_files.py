@@ -1,5 +1,6 @@
 """From a path in a table to the file that it means."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,10 @@ from shardwright.storage.threads import map_ahead
 
 _KIND = "a file that a row names"
 _MOST_BYTES = 2_000_000_000
-_DISK_THREADS, _STORE_THREADS = 1, 8
+_DISK_THREADS, _STORE_THREADS = 1, 32
+_AHEAD_BYTES = 128 << 20
+_USUAL_BYTES = 4 << 20
+"""Taken for a file whose size no listing has told."""
 _SMALL_BYTES = 32 << 10
 """A smaller file is read sooner than it is handed from thread to thread."""
 
@@ -54,6 +58,9 @@ class NamedFile:
         return self.is_own or leads_to_file(self._base, self.text)
 
     def read(self) -> bytes:
+        data = self._unasked(_MOST_BYTES)
+        if data and len(data) == self.find().size:
+            return data
         file = self.find()
         if not file.size and not self.is_own and not storage.stat(file.path):
             raise BadValueError(f"is not there: {self.advice()}")
@@ -63,8 +70,19 @@ class NamedFile:
         return self.head(file.size) if file.size else _fetch(storage.read_bytes, file)
 
     def head(self, size: int) -> bytes:
+        if data := self._unasked(size):
+            return data
         file = self.find()
         return _fetch(lambda path: read_head(path, size), file) if file.size else b""
+
+    def _unasked(self, size: int) -> bytes | None:
+        """An object's start, without first asking whether it is there. The answer tells `find`."""
+        text = self.text
+        if self.file or not storage.is_remote(text if "://" in text else self._base):
+            return None
+        with contextlib.suppress(BadValueError, ValueError):
+            return _fetch(lambda path: read_head(path, size), File(_joined(self._base, text), 0, 0))
+        return None
 
     def advice(self) -> str:
         base, name = self._base, _tidied(self.text)
@@ -89,7 +107,11 @@ class Locator:
         """Reads each row's files, or their headers, ahead of the caller where that hides a wait."""
         files = self._own.values()
         if any(storage.is_remote(file.path) for file in itertools.islice(files, 1)):
-            return map_ahead(read, range(rows), _STORE_THREADS)
+            are_own = self._source.one_row_a_unit
+            size = max(file.size for file in files) if are_own else _USUAL_BYTES
+            # Each thread is two files ahead.
+            threads = min(max(2, _AHEAD_BYTES // (2 * size + 1)), _STORE_THREADS)
+            return map_ahead(read, range(rows), threads)
         are_large = sum(file.size for file in files) > _SMALL_BYTES * len(files)
         if whole and are_large and self._source.one_row_a_unit:
             return map_ahead(read, range(rows), _DISK_THREADS)

@@ -29,6 +29,8 @@ from shardwright.sources.base import (
     reading,
     suffix_of,
 )
+from shardwright.sources.parquet_blocks import ChunkFile
+from shardwright.storage.archives.paths import leads_into_archive
 
 _MAGIC = b"PAR1"
 _VAGUE_SUFFIXES = ("no suffix", ".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".lz4")
@@ -71,11 +73,14 @@ class Parquet(Source):
         wanted = set(columns)
         for unit, start, stop in pieces:
             with contextlib.ExitStack() as files:
-                file = files.enter_context(_opened(unit, unit.note))
+                remote = _remote_file(unit, files)
+                file = files.enter_context(_opened(unit, unit.note, remote=remote))
                 metadata, paths = file.metadata, file.reader.column_paths
                 groups = _groups(metadata, start, stop)[0]
                 leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
-                as_coded = functools.partial(_opened, unit, unit.note, metadata)
+                if remote:
+                    remote.expect(metadata, groups, leaves)
+                as_coded = functools.partial(_opened, unit, unit.note, metadata, remote=remote)
                 ceiling = row_ceilings.ceiling_of(file, groups, leaves, as_coded)
                 has_more = not wanted.issubset(path[0] for path in paths)
                 ranges = (
@@ -95,12 +100,30 @@ class Parquet(Source):
                     start += len(rows)
 
 
+def _remote_file(unit: Unit, files: contextlib.ExitStack) -> ChunkFile | None:
+    path = unit.files[0].path
+    with reading(unit.name, "Parquet"):
+        is_object = storage.is_remote(path) and not leads_into_archive(path)
+        return files.enter_context(ChunkFile(path)) if is_object else None
+
+
 @contextlib.contextmanager
 def _opened(
-    unit: Unit, int96_unit: str = "ns", metadata: Any = None, coded: list[int] | None = None
+    unit: Unit,
+    int96_unit: str = "ns",
+    metadata: Any = None,
+    coded: list[int] | None = None,
+    remote: ChunkFile | None = None,
 ) -> Iterator[pq.ParquetFile]:
     (listed,) = unit.files
-    with reading(unit.name, "Parquet", UnicodeError), storage.open_input(listed.path) as file:
+    with reading(unit.name, "Parquet", UnicodeError), contextlib.ExitStack() as own:
+        if remote:
+            remote.seek(0)
+        file = (
+            pa.PythonFile(remote, "r")
+            if remote
+            else own.enter_context(storage.open_input(listed.path))
+        )
         yield pq.ParquetFile(
             pa.BufferReader(file.read_buffer()) if listed.size < _BUFFER_BYTES // 16 else file,
             metadata=metadata,
@@ -171,5 +194,5 @@ def _has_magic(listed: Listed) -> bool:
     """Hive and Athena give their files no suffix, and others end them with the codec's name."""
     if suffix_of(listed.name) not in _VAGUE_SUFFIXES and not listed.given:
         return False
-    with reading(listed.name, "a file"), storage.open_input(listed.file.path) as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+    with reading(listed.name, "a file"):
+        return storage.read_head(listed.file.path, len(_MAGIC)) == _MAGIC

@@ -14,6 +14,7 @@ from shardwright.storage.archives.paths import (
     stat,
 )
 from shardwright.storage.archives.scratch import lend_scratch
+from shardwright.storage.downloads import keeping_downloads
 from shardwright.storage.files import (
     link,
     lock_file,
@@ -30,11 +31,13 @@ from shardwright.storage.listing import glob, is_pattern, reaches, walk
 from shardwright.storage.paths import File, absolute, basename, is_inside, is_remote, join, parent
 from shardwright.storage.retries import renew_patience
 from shardwright.storage.sinks import Sink, create, drop_cache
+from shardwright.storage.versions import as_listed
 
 __all__ = [
     "File",
     "Sink",
     "absolute",
+    "as_listed",
     "basename",
     "children",
     "create",
@@ -48,6 +51,7 @@ __all__ = [
     "is_pattern",
     "is_remote",
     "join",
+    "keeping_downloads",
     "lend_scratch",
     "link",
     "local_copy",

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
@@ -10,6 +11,9 @@ from shardwright.errors import StoreUnavailableError, lacks_descriptors
 from shardwright.storage.paths import File
 from shardwright.storage.retries import PASSING_STATUSES, Retrier
 
+CONNECTIONS = 128
+"""To one bucket from one process. Further requests wait."""
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -17,11 +21,21 @@ class ConditionError(OSError):
     """The object is not the version that a write required."""
 
 
+class RangeError(OSError):
+    """The object ends before the range begins."""
+
+
 class KeyPage(NamedTuple):
     files: list[File]
     folders: list[str]
     """Keys that end in a slash."""
     following: str | None
+
+
+class Fetched(NamedTuple):
+    data: bytes
+    version: str
+    """Empty if the store did not tell."""
 
 
 class Upload(Protocol):
@@ -39,7 +53,8 @@ def request(method: F) -> F:
     def retried(bucket: "StoreBucket", key: str, *arguments: Any) -> Any:
         def once() -> Any:
             try:
-                return method(bucket, key, *arguments)
+                with bucket.connections:
+                    return method(bucket, key, *arguments)
             except Exception as error:
                 if (status := bucket.status_of(error)) is None:
                     raise
@@ -56,7 +71,9 @@ def _os_error(status: int, path: str, error: Exception) -> OSError:
         return StoreUnavailableError(f"the store of {path} is unavailable: {reason}")
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object or bucket", path)
-    return (ConditionError if status == 412 else OSError)(f"{path} was refused: {reason}")
+    return {412: ConditionError, 416: RangeError}.get(status, OSError)(
+        f"{path} was refused: {reason}"
+    )
 
 
 class StoreBucket(ABC):
@@ -64,6 +81,7 @@ class StoreBucket(ABC):
         self.name = name
         self.root = f"{scheme}://{name}/"
         self.retrier = Retrier()
+        self.connections = threading.Semaphore(CONNECTIONS)
 
     @abstractmethod
     def status_of(self, error: Exception) -> int | None:
@@ -76,7 +94,7 @@ class StoreBucket(ABC):
     def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> KeyPage: ...
 
     @abstractmethod
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def fetch(self, key: str, start: int, stop: int | None) -> Fetched:
         """A range must hold at least one of the object's bytes."""
 
     @abstractmethod
@@ -92,6 +110,9 @@ class StoreBucket(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None: ...
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+        return self.fetch(key, start, stop).data
 
     def pages(self, prefix: str, delimiter: str = "/", size: int = 1000) -> Iterator[KeyPage]:
         yield (page := self.page(prefix, delimiter, size, None))

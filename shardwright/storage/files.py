@@ -56,8 +56,7 @@ def open_input(path: str) -> pa.NativeFile:
 
 def read_bytes(path: str) -> bytes:
     if is_remote(path):
-        bucket, key = objects.locate(path)
-        return bucket.read(key)
+        return objects.read(path)
     with open(path, "rb", buffering=0) as file:
         return file.read()
 

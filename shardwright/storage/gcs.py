@@ -12,7 +12,7 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
-from shardwright.storage.bucket import KeyPage, StoreBucket, Upload, request
+from shardwright.storage.bucket import CONNECTIONS, Fetched, KeyPage, StoreBucket, Upload, request
 from shardwright.storage.paths import File
 from shardwright.storage.retries import TIMEOUTS
 
@@ -39,9 +39,9 @@ class GcsBucket(StoreBucket):
             raise OSError(f"no credentials for {self.root}: {error}".rstrip(".")) from error
         # For its traces, the client would ask about the bucket in a thread with its own retries.
         self._client._bucket_metadata_cache = None
-        # Removing a tree sends 32 requests at once, and the client would keep 10 connections.
+        # The client would keep 10 connections.
         for adapter in self._client._http.adapters.values():
-            adapter.init_poolmanager(10, 64)
+            adapter.init_poolmanager(10, CONNECTIONS)
         self._blob = self._client.bucket(name).blob
 
     def status_of(self, error: Exception) -> int | None:
@@ -78,9 +78,11 @@ class GcsBucket(StoreBucket):
         )
 
     @request
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def fetch(self, key: str, start: int, stop: int | None) -> Fetched:
         span = {} if stop is None else {"start": start, "end": stop - 1, "checksum": None}
-        return self._blob(key).download_as_bytes(raw_download=True, **span, **_ONCE)
+        blob = self._blob(key)
+        data = blob.download_as_bytes(raw_download=True, **span, **_ONCE)
+        return Fetched(data, str(blob.generation or ""))
 
     @request
     def write(self, key: str, data: bytes, if_version: str | None = None) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from shardwright.storage.bucket import StoreBucket, Upload
+from shardwright.storage import versions
+from shardwright.storage.bucket import RangeError, StoreBucket, Upload
 from shardwright.storage.paths import File
 
 _LEAST_READ = 64 << 10
@@ -46,10 +47,24 @@ def _bucket(scheme: str, name: str, endpoint: str | None, process: int) -> Store
 
 
 def stat(path: str) -> File | None:
+    if (known := versions.current()) and (file := known.confirmed.get(path)):
+        return file
     bucket, key = locate(path)
     with contextlib.suppress(FileNotFoundError):
         return bucket.stat(key) if key else None
     return None
+
+
+def read(path: str, start: int = 0, stop: int | None = None) -> bytes:
+    return (versions.current() or versions.Versions()).read(*locate(path), start, stop)
+
+
+def read_head(path: str, size: int) -> bytes:
+    try:
+        return (versions.current() or versions.Versions()).read(*locate(path), 0, size, True)
+    except RangeError:
+        # It is empty.
+        return b""
 
 
 def is_folder(path: str) -> bool:
@@ -101,7 +116,8 @@ class RangedFile(io.RawIOBase):
 
     def __init__(self, path: str) -> None:
         self._bucket, self._key = locate(path)
-        self._size = self._bucket.stat(self._key).size
+        self._versions = versions.current() or versions.Versions()
+        self.size = (self._versions.expected.get(path) or self._bucket.stat(self._key)).size
         self._position = 0
         self._held, self._held_at = b"", 0
 
@@ -112,7 +128,7 @@ class RangedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        position = offset + (0, self._position, self.size)[whence]
         if position < 0:
             raise OSError("it points to before its own start")
         self._position = position
@@ -120,7 +136,7 @@ class RangedFile(io.RawIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         start = self._position
-        stop = self._size if size is None or size < 0 else min(start + size, self._size)
+        stop = self.size if size is None or size < 0 else min(start + size, self.size)
         if start >= stop:
             return b""
         offset = start - self._held_at
@@ -129,12 +145,16 @@ class RangedFile(io.RawIOBase):
         if (missing := start + len(data)) < stop:
             # Reading in order earns ever larger requests.
             ahead = min(2 * len(self._held), _MOST_READ_AHEAD) if follows else 0
-            end = min(max(stop, missing + max(ahead, _LEAST_READ)), self._size)
-            self._held, self._held_at = self._bucket.read(self._key, missing, end), missing
-            if len(self._held) != end - missing:
-                raise OSError("it changed while being read")
+            end = min(max(stop, missing + max(ahead, _LEAST_READ)), self.size)
+            self._held, self._held_at = self.fetch(missing, end), missing
             data += self._held[: stop - missing]
         self._position = stop
+        return data
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        data = self._versions.read(self._bucket, self._key, start, stop)
+        if len(data) != stop - start:
+            raise OSError("it changed while being read")
         return data
 
 

@@ -10,7 +10,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
-from shardwright.storage.bucket import KeyPage, StoreBucket, Upload, request
+from shardwright.storage.bucket import CONNECTIONS, Fetched, KeyPage, StoreBucket, Upload, request
 from shardwright.storage.paths import File
 from shardwright.storage.retries import TIMEOUTS
 
@@ -36,7 +36,7 @@ class S3Bucket(StoreBucket):
                 retries={"total_max_attempts": 1},
                 connect_timeout=TIMEOUTS[0],
                 read_timeout=TIMEOUTS[1],
-                max_pool_connections=64,
+                max_pool_connections=CONNECTIONS,
                 # Many other stores refuse Amazon's newer checksums.
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
@@ -75,9 +75,10 @@ class S3Bucket(StoreBucket):
         )
 
     @request
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def fetch(self, key: str, start: int, stop: int | None) -> Fetched:
         span = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
-        return self._client.get_object(Bucket=self.name, Key=key, **span)["Body"].read()
+        found = self._client.get_object(Bucket=self.name, Key=key, **span)
+        return Fetched(found["Body"].read(), found.get("ETag", "").strip('"'))
 
     @request
     def write(self, key: str, data: bytes, if_version: str | None = None) -> None:

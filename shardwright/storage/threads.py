@@ -1,5 +1,6 @@
 """Working ahead in threads, for what releases the GIL: tfx-bsl, Arrow and reading files."""
 
+import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ def map_ahead(
     pending = deque[Future[Result]]()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(contextvars.copy_context().run, work, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

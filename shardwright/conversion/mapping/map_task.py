@@ -90,7 +90,7 @@ def map_task(job: Job, plan: Plan, task: Task | None) -> Mapped:
 
 
 def _map(job: Job, plan: Plan, task: Task) -> Receipt:
-    with Attachments(job) as files:
+    with job.reading(piece.unit for piece in task.pieces), Attachments(job) as files:
         run = _Run(job, plan, task, files)
         try:
             run.go()

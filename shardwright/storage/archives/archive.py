@@ -228,8 +228,7 @@ def _read(place: Place, offset: int, size: int, member: str) -> bytes:
     if not size:
         return b""
     if is_remote(path):
-        bucket, key = objects.locate(path)
-        data = bucket.read(key, start, start + size)
+        data = objects.read(path, start, start + size)
     else:
         descriptor = os.open(path, os.O_RDONLY)
         try:

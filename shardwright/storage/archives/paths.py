@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from shardwright.storage import files
+from shardwright.storage import files, objects, versions
 from shardwright.storage.archives import scratch
 from shardwright.storage.archives.members import SUFFIX, is_archive
 from shardwright.storage.paths import File, is_remote
@@ -23,7 +23,11 @@ def _archive_above(path: str) -> File | None:
         return None
     ends = [found.end() for found in SUFFIX.finditer(path) if found.end() < len(path)]
     # A folder may be named like an archive.
-    return next(filter(None, (stat(path[:end]) for end in reversed(ends))), None)
+    file = next(filter(None, (stat(path[:end]) for end in reversed(ends))), None)
+    if file and file.version and is_remote(path) and (known := versions.current()):
+        # Once a member has been read at this version, the others ask nothing more about it.
+        known.expected.setdefault(file.path, file)
+    return file
 
 
 def locate(path: str) -> "tuple[Archive, str] | None":
@@ -131,8 +135,7 @@ def read_head(path: str, size: int) -> bytes:
     if found := locate(path):
         return found[0].read(found[1], size)
     if is_remote(path):
-        with files.open_input(path) as file:
-            return file.read(size)
+        return objects.read_head(path, size)
     # A file object would cost more than the reading does.
     descriptor = os.open(path, os.O_RDONLY)
     try:
