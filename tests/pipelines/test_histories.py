@@ -116,6 +116,9 @@ def test_the_data_set_holds_the_rows_that_it_should(ask, tmp_path, out, seed):
 
     for _ in range(NIGHTS):
         before = rows_in(out)
+        if seed % 2 == 0 and rng.random() < 0.5:
+            sw.compact(out, verify=False)
+            assert rows_in(out) == before
         for one, split in before:
             assert splits.setdefault(one % 50 if by_user else one, split) == split
         for _ in range(rng.randint(0, 2)):

@@ -124,6 +124,18 @@ def requests(monkeypatch):
     return sent
 
 
+def test_a_run_asks_nothing_about_each_earlier_span(any_store, requests):
+    source, costs = Source(f"{any_store}/in", random.Random(0)), []
+    for day in range(1, 13):
+        source.write(day)
+        requests.clear()
+        sw.convert(source.folder, f"{any_store}/out", incremental=True, verify=False)
+        costs.append(len(requests))
+
+    # The ledger is written anew every fifth night.
+    assert 0 < costs[11] <= costs[6] + 8
+
+
 def test_daily_runs_hold_the_models_records_at_a_steady_cost(s3_endpoint, monkeypatch, requests):
     folder, rng, start = point_at(monkeypatch, "s3", s3_endpoint), random.Random(0), time.time()
     clock = types.SimpleNamespace(time=lambda: start + day * DAY)
@@ -165,9 +177,13 @@ def test_daily_runs_hold_the_models_records_at_a_steady_cost(s3_endpoint, monkey
                 assert records_in(out, splits) in (*states, model.records())
 
             requests.clear()
-            began = time.perf_counter()
+            began = time.perf_counter(), time.process_time()
             sw.convert(**job)
-            costs[day] = len(requests), time.perf_counter() - began
+            costs[day] = (
+                len(requests),
+                time.perf_counter() - began[0],
+                time.process_time() - began[1],
+            )
 
             assert records_in(out, splits) == model.records(), f"on day {day}"
 
@@ -180,9 +196,9 @@ def test_daily_runs_hold_the_models_records_at_a_steady_cost(s3_endpoint, monkey
     assert any(span.members for span in last.spans)
     print(f"\n{DAYS} days: {dict(events)}, {len(model.pruned)} files pruned")
     for day in COMPARED:
-        around = (costs[one][1] for one in costs if abs(one - min(day, DAYS - 4)) <= 4)
-        print(
-            f"run {day}: {costs[day][0]} requests, {costs[day][1]:.2f} s "
-            f"(the median of nine runs there: {statistics.median(around):.2f} s)"
-        )
+        around = [costs[one] for one in costs if abs(one - min(day, DAYS - 4)) <= 4]
+        medians = map(statistics.median, zip(*around, strict=True))
+        words = "{:.0f} requests, {:.2f} s, {:.2f} s of processor time".format
+        print(f"run {day}: {words(*costs[day])}; median of nine there: {words(*medians)}")
+    print(f"most requests in a run: {max(costs.values())[0]}")
     assert costs[DAYS][0] <= 1.5 * costs[COMPARED[0]][0]

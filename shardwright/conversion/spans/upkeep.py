@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from typing import NamedTuple
 
 from shardwright.conversion import staging, status
@@ -30,6 +29,8 @@ class Arrangement(NamedTuple):
 
     packs: list[list[Remnant]]
     pruned: list[Span]
+    records: int = 0
+    """Before pruning."""
 
     @property
     def redone(self) -> list[list[Remnant]]:
@@ -40,14 +41,17 @@ def arrange(job: Job, remnants: list[Remnant], is_nightly: bool) -> Arrangement:
     """As the options `keep_last`, `older_than` and `compact` ask."""
     by_age = sorted((one for r in remnants for one in r.originals), key=lambda span: span.number)
     pruned, size = _too_old(job, by_age), job.options.shard_bytes
+    leaving = sum(len(one.leaving) for one in remnants if one.leaving is not None)
     remnants = within(remnants, {one.name for one in by_age} - {one.name for one in pruned})
     if not job.options.compact:
-        return Arrangement(packed(remnants, size), pruned)
-    if not is_nightly:
-        return Arrangement(packed(remnants, size, lambda one: True), pruned)
-    # The newest span keeps its report and its list of rejections for a night.
-    packs = packed(remnants, size, lambda one: one.span is not by_age[-1])
-    return Arrangement([*itertools.chain(*(worth_joining(pack, size) for pack in packs))], pruned)
+        packs = packed(remnants, size)
+    elif not is_nightly:
+        packs = packed(remnants, size, lambda one: True)
+    else:
+        # The newest span keeps its report and its list of rejections for a night.
+        packs = packed(remnants, size, lambda one: one.span is not by_age[-1])
+        packs = [part for pack in packs for part in worth_joining(pack, size)]
+    return Arrangement(packs, pruned, sum(span.records for span in by_age) - leaving)
 
 
 def _too_old(job: Job, by_age: list[Span]) -> list[Span]:
@@ -78,6 +82,8 @@ def carry_out(job: Job, base: Base, draft: Manifest, arranged: Arrangement) -> M
         units = source_lists.read_sources(job.output, old.holding(names), ledger)
         lines = source_lists.as_pruned(one for one in units if one.span.name in names)
     spans = rewritten(job, draft.dataset_schema, ledger, arranged.packs, draft.last_span)
+    if not any(span.splits for span in spans):
+        raise OutputError(f"no record would be left in {job.output}; nothing was published.")
     return commit(job, base, draft.model_copy(update={"spans": spans}), ledger, lines)
 
 
@@ -86,16 +92,17 @@ def account(job: Job, base: Base, arranged: Arrangement, after: Manifest | None)
     unchanged = {pack[0].span.name for pack in arranged.packs if stays_as_it_is(pack)}
     before, spans = (one.spans if one else [] for one in (base.manifest, after))
     staying = spans or [one for pack in arranged.packs for r in pack for one in r.originals]
+    records = sum(span.records for span in staying)
     return Upkeep(
         output=job.output,
         dry_run=after is None,
         pruned=[span.name for span in arranged.pruned],
-        pruned_records=sum(span.records for span in arranged.pruned),
+        pruned_records=arranged.records - records,
         rewritten=[[one.span.name for one in pack] for pack in arranged.redone],
         written=[span.name for span in spans if span.name not in unchanged],
         replaced=[span.name for span in before if span.name not in unchanged],
         spans=len(arranged.packs),
-        records=sum(span.records for span in staying),
+        records=records,
     )
 
 
