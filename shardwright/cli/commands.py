@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_FEATURES = 20
 _MOST_LABELS = 3
 _MOST_CLASSES = 12
+_MOST_ALERTS = 4
 
 
 class Outcome(NamedTuple):
@@ -85,8 +86,12 @@ def _summary(result: "Result") -> list[str]:
     if not result.finished:
         return result.notes
     removed = [f"Removed {some(result.replaced)}."] if result.replaced else []
+    alerts = [alert.text for alert in result.drift.alerts] if result.drift else []
+    if more := alerts[_MOST_ALERTS:]:
+        alerts[_MOST_ALERTS:] = [f"and {len(more):,} more"]
+    notes = [*result.notes, f"Drift: {'; '.join(alerts)}."] if alerts else result.notes
     if result.span is None:
-        return [*(removed or [f"Nothing new: {result.output} is unchanged."]), *result.notes]
+        return [*(removed or [f"Nothing new: {result.output} is unchanged."]), *notes]
     seconds = max(result.seconds, 1e-3)
     lines = [
         f"Wrote {count(result.records, 'record')}, {show_bytes(result.bytes)} in "
@@ -113,7 +118,7 @@ def _summary(result: "Result") -> list[str]:
     if result.reused_tasks:
         lines.append(f"Reused {count(result.reused_tasks, 'finished task')} from an earlier run.")
     report = f"Report: {storage.join(span, REPORT)}"
-    return [*lines, *removed, *result.notes, report, "Load it with:", f"  {result.load}"]
+    return [*lines, *removed, *notes, report, "Load it with:", f"  {result.load}"]
 
 
 def _understood(result: "Result") -> list[str]:

@@ -42,6 +42,8 @@ class Base:
     """Deleted source files whose records stay."""
     carried: tuple[Converted, ...] = ()
     """Those of them whose span is replaced, so that their records move to the new one."""
+    known_rows: int = 0
+    """The rows that the files to convert held when they were last converted."""
     overwrite_loss: str = ""
     """A sentence on the records that could not be converted again."""
     key_types: dict[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion import receipts, rejections, staging, status, summary
-from shardwright.conversion.increments import group_keys, requests, source_lists
+from shardwright.conversion.increments import earlier_statistics, group_keys, requests, source_lists
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
@@ -133,10 +133,11 @@ def _finish_span(job: Job, totals: Totals, shards: list[Shard]) -> tuple[Span, l
         repairs=totals.repairs,
         notes=plan.notes,
         other_spans=len(base.kept_spans),
+        baseline=earlier_statistics.baseline(plan),
     )
     files, notes = sidecars.files(finished)
     if base.is_added_to and plan.rows:
-        notes += _null_notes(plan, json.loads(files["statistics.json"]))
+        notes += _null_notes(plan, json.loads(files[sidecars.STATISTICS]))
     finish.put_in_place(folder, finished, files)
     return span, list(dict.fromkeys([*plan.notes, *notes]))
 

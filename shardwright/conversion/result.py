@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from shardwright.dataset.manifest import Split
+from shardwright.reporting.drift import Drift
 from shardwright.schemas.documents import Document
 
 
@@ -56,6 +57,8 @@ class Result(Document):
     """The spans that this run removed."""
     missing: list[str] = Field(default_factory=list)
     """Deleted source files whose records were kept."""
+    drift: Drift | None = None
+    """None unless the run added to a data set, or found nothing to add."""
     upkeep: Upkeep | None = None
     """Of `keep_last`, `older_than` and `compact`."""
     upkeep_error: str | None = None

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.conversion.increments.earlier_statistics import drift_of
 from shardwright.conversion.job import Job
 from shardwright.conversion.load_line import load_line, training_notes
 from shardwright.conversion.result import Result
@@ -62,6 +63,7 @@ def full_result(job: Job, totals: Totals, manifest: Manifest, notes: list[str]) 
             "repairs": dict(totals.repairs),
             "replaced": [old.name for old in before if old.name not in now],
             "missing": list(plan.base.missing[:_MOST_LISTED]),
+            "drift": drift_of(plan, result.span),
             "reused_tasks": totals.counts["reused"],
             "notes": [*notes, *(_left_out(job, totals) if result.span else ()), *result.notes],
         }

@@ -13,6 +13,7 @@ from shardwright import storage
 from shardwright.dataset.manifest import Shard
 from shardwright.errors import show_bytes
 from shardwright.reporting import cards, detection
+from shardwright.reporting.drift import Drift, FeatureDrift
 from shardwright.reporting.spans import FinishedSpan
 from shardwright.reporting.statistics import Statistics
 from shardwright.reporting.templating import read_template, render
@@ -31,7 +32,11 @@ _VALUES = re.compile(r"""'[^']*'|"[^"]*"|(?<!\w)-?\d(?:[\d,.:+e-]*\d)?|\(.*""")
 
 
 def page(
-    finished: FinishedSpan, numbers: Statistics, samples: list[pa.RecordBatch], notes: list[str]
+    finished: FinishedSpan,
+    numbers: Statistics,
+    samples: list[pa.RecordBatch],
+    notes: list[str],
+    drift: Drift | None,
 ) -> str:
     span, records, features = finished.span, numbers["records"], numbers["features"]
     leaves = [leaf for leaf in finished.leaves if not leaf.is_mask]
@@ -48,6 +53,8 @@ def page(
         size=sum(shard.bytes for shard in finished.shards),
         load_split="train" if "train" in span.splits else next(iter(span.splits), "train"),
         notes=list(dict.fromkeys([*finished.notes, *notes])),
+        drift=drift,
+        drifted=_drifted(drift) if drift else [],
         features=len(leaves),
         rows=[_schema_row(leaf, features.get(leaf.key), records) for leaf in shown],
         cards=[cards.card(leaf, features[leaf.key], records) for leaf in shown if features],
@@ -60,6 +67,15 @@ def page(
         repairs=_grouped_repairs(finished.repaired_file, finished.repairs),
         chart=(cards.CHART_WIDTH, cards.CHART_HEIGHT),
     )
+
+
+def _drifted(drift: Drift) -> list[tuple[str, FeatureDrift, set[str]]]:
+    """Each with the kinds of its alerts, and those that have any first."""
+    kinds: dict[str | None, set[str]] = {}
+    for alert in drift.alerts:
+        kinds.setdefault(alert.feature, set()).add(alert.kind)
+    keys = sorted(drift.features, key=lambda key: key not in kinds)[:_MOST_FEATURES]
+    return [(key, drift.features[key], kinds.get(key, set())) for key in keys]
 
 
 def _schema_row(leaf: Leaf, found: Statistics | None, records: int) -> dict[str, Any]:

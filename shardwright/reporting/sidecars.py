@@ -10,6 +10,8 @@ from typing import Any
 from shardwright.dataset.parser_layout import catalogue_of
 from shardwright.errors import some, suggest
 from shardwright.reporting import detection, tfds
+from shardwright.reporting.compare_spans import compare
+from shardwright.reporting.drift import Drift
 from shardwright.reporting.label_order import sorted_label_notes
 from shardwright.reporting.merging import merge
 from shardwright.reporting.page import page
@@ -21,6 +23,7 @@ from shardwright.schemas.pbtxt import to_pbtxt
 from shardwright.schemas.schema import Schema
 
 REPORT = "report.html"
+STATISTICS = "statistics.json"
 _READER_MODULES = ("choices", "runs", "reading", "padding", "parser", "loader")
 
 
@@ -41,14 +44,16 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
     else:
         texts |= tfds.files(leaves, finished.shards)
     numbers = statistics(merged, leaves)
-    texts["statistics.json"] = _feature_a_line(numbers)
-    texts[REPORT] = page(finished, numbers, merged.samples, notes)
+    drift = compare(finished.baseline, numbers) if finished.baseline else None
+    texts[STATISTICS] = _feature_a_line(numbers, drift)
+    texts[REPORT] = page(finished, numbers, merged.samples, notes, drift)
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}, notes
 
 
-def _feature_a_line(numbers: Statistics) -> str:
+def _feature_a_line(numbers: Statistics, drift: Drift | None) -> str:
     lines = (f" {json.dumps(key)}: {json.dumps(one)}" for key, one in numbers["features"].items())
-    return f'{{"records": {numbers["records"]}, "features": {{\n' + ",\n".join(lines) + "\n}}\n"
+    end = "\n}" + (f',\n"drift": {json.dumps(drift.model_dump())}' if drift else "") + "}\n"
+    return f'{{"records": {numbers["records"]}, "features": {{\n' + ",\n".join(lines) + end
 
 
 def _reader_source(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.dataset.manifest import Shard, Span
+from shardwright.reporting.compare_spans import Baseline
 from shardwright.schemas import layout
 from shardwright.schemas.documents import Compression
 from shardwright.schemas.schema import Schema
@@ -27,6 +28,7 @@ class FinishedSpan:
     repairs: Counter[str]
     notes: list[str]
     other_spans: int
+    baseline: Baseline | None = None
 
     @functools.cached_property
     def schema(self) -> Schema:

@@ -201,5 +201,6 @@ def test_a_span_without_shards_has_a_report(tmp_path, out):
     write_parquet(tmp_path / "in/b.parquet", {"x": pa.array([], pa.int64())})
     result = sw.convert(tmp_path / "in", out, incremental=True, verify=False)
 
-    assert (result.shards, statistics_of(out)) == (0, {"records": 0, "features": {}})
+    empty = {"records": 0, "features": {}, "drift": result.drift.model_dump()}
+    assert (result.shards, statistics_of(out)) == (0, empty)
     assert "1 other span" in span_file(out, "report.html").read_text()

@@ -89,10 +89,21 @@ def select(
         kept_spans=tuple(s.name for s in manifest.originals if s.name not in increment.replaced),
         missing=tuple(dict.fromkeys(one.path for one in increment.missing)),
         carried=tuple(one for one in increment.missing if one.span.name in increment.replaced),
+        known_rows=_known_rows(published, increment),
         overwrite_loss=loss,
         key_types=key_types,
     )
     return base, iter(increment.units), notes
+
+
+def _known_rows(published: list[Converted], increment: Increment) -> int:
+    """Format 1 does not list each file's rows, so there a span's files share them."""
+    lost = _without(increment.dropped, _replaced(increment.found))
+    replaced = [one for one in published if one.span.name in increment.replaced]
+    return sum(
+        -(-one.span.read // one.span.source_files) if one.rows is None else one.rows
+        for one in _without(replaced, increment.missing + lost)
+    )
 
 
 def _unpruned(units: Iterable[Unit], pruned: list[Converted]) -> tuple[list[Unit], list[str]]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion import receipts, staging
-from shardwright.conversion.increments import group_keys, source_lists
+from shardwright.conversion.increments import earlier_statistics, group_keys, source_lists
 from shardwright.conversion.increments.group_keys import KEYS, ORIGINAL
 from shardwright.conversion.increments.ledger import Ledger, reading
 from shardwright.conversion.increments.source_lists import SOURCES, Converted
@@ -120,7 +120,9 @@ class _Rewriter:
         files, _ = sidecars.files(finished)
         if len(written) < len(done):
             # They would tell only of the shards that were read.
-            del files["statistics.json"], files[sidecars.REPORT]
+            del files[sidecars.STATISTICS], files[sidecars.REPORT]
+        old = [one.span for one in self._old]
+        files |= earlier_statistics.of_members(job.output, old, span.members)
         if offsets := {one.shard.name: one.offsets for one in proved if one.offsets}:
             files[OFFSETS] = offsets_file(offsets)
         finish.put_in_place(self._folder, finished, files)
