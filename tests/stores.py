@@ -15,7 +15,7 @@ from PIL import Image
 
 from shardwright import storage
 from shardwright.storage import objects, retries
-from tests import gcs_server
+from tests import gcs_server, proxy
 from tests.gcs_server import BUCKET
 from tests.support import write_parquet
 
@@ -97,6 +97,14 @@ def store(request, monkeypatch):
     """An empty folder in each kind of store."""
     endpoint = request.getfixturevalue(f"{request.param}_endpoint")
     return point_at(monkeypatch, request.param, endpoint)
+
+
+@pytest.fixture(params=["s3", "gs"])
+def counted(request, monkeypatch):
+    """A proxy before each kind of store, with an empty `folder`."""
+    with proxy.before(request.getfixturevalue(f"{request.param}_endpoint")) as server:
+        server.folder = point_at(monkeypatch, request.param, server.endpoint)
+        yield server
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.list_files import no_records
 from shardwright.conversion.plan import Plan, Selection
 from shardwright.conversion.routing import Router
-from shardwright.errors import count
+from shardwright.errors import UsageError, count, show_bytes
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
@@ -25,6 +25,7 @@ from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
 from shardwright.sources.tasks import Extent, Task
 from shardwright.sources.wire_sizes import wire_share
+from shardwright.storage.objects import MOST_OBJECT_BYTES
 from shardwright.storage.threads import map_ahead
 
 TASKS_A_PAGE = 256
@@ -275,6 +276,19 @@ def stash_discovered(job: Job, plan: Plan, page: int, discovered: list[Discovere
     return Discovered(task_pages, {}, job.stash(features) if features else "")
 
 
+def _refuse_huge_shards(job: Job, nbytes: int, splits: int) -> None:
+    options = job.options
+    share = max(options.shares) / sum(options.shares) if options.shares else 1 / splits
+    largest = int(nbytes * share)
+    largest = largest // options.shards if options.shards else min(largest, options.shard_bytes)
+    if storage.is_remote(job.output) and largest > MOST_OBJECT_BYTES:
+        raise UsageError(
+            f"a shard would take about {show_bytes(largest)}, and an object's limit is "
+            f"{show_bytes(MOST_OBJECT_BYTES)}; nothing was published.\n"
+            f"Ask for {'more --shards' if options.shards else 'a smaller --shard-size'}."
+        )
+
+
 def settle_plan(
     job: Job, draft: Plan, pages: list[Discovered]
 ) -> tuple[Plan, list[tuple[int, int, int]]]:
@@ -288,6 +302,7 @@ def settle_plan(
         Router(plan, job.options, {})
         job.watcher.begin("Converting", plan.rows)
     splits, options = max(1, len(plan.splits)), job.options
+    _refuse_huge_shards(job, plan.estimated_bytes, splits)
     by_size = max(splits, math.ceil(plan.estimated_bytes / options.shard_bytes))
     plan = dataclasses.replace(
         plan,

@@ -284,6 +284,9 @@ class Options(BaseModel):
     keep_replaced: Duration | None = option(
         None, "leave replaced spans this long, for those still reading them", "48h"
     )
+    local_disk: Annotated[int, BeforeValidator(_size)] | None = option(
+        None, "how much of a bucket's staging one machine may hold (default: 8GB)", "SIZE", ge=0
+    )
     runner: str = option("direct", "direct (default), dask, dataflow or any Beam runner", "NAME")
     workers: int | None = option(None, "how many (default: one for each core)", "N", gt=0)
 

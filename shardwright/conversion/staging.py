@@ -22,6 +22,7 @@ from shardwright.dataset.manifest import (
     timestamp,
 )
 from shardwright.errors import OutputError, count
+from shardwright.storage import objects
 from shardwright.storage.threads import map_ahead
 
 ENDED = "ended"
@@ -226,12 +227,17 @@ def _remove_run_folder(folder: str) -> None:
 
 
 def _remove_unpublished(output: str, run_ids: set[str]) -> None:
-    if not run_ids or not storage.is_folder(output):
+    if not run_ids:
         return
-    manifest = read_manifest(output) if is_dataset(output) else None
+    if storage.is_remote(output):
+        # S3 bills for their parts, which no listing shows.
+        objects.abort_uploads(output, lambda key: any(f"-{one}" in key for one in run_ids))
+    if not (names := storage.children(output)):
+        return
+    manifest = read_manifest(output) if MANIFEST in names and is_dataset(output) else None
     published = [*(span.name for span in manifest.spans), *manifest.retired] if manifest else []
     ledgers = tuple(set(map(ledger_name, run_ids)) - {manifest and manifest.ledger})
-    for name in storage.children(output):
+    for name in names:
         if (span := re.fullmatch(SPAN_NAME, name)) and span[2] in run_ids and name not in published:
             storage.remove_tree(storage.join(output, name))
         # Or the temporary name of one.

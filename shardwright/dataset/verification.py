@@ -1,11 +1,15 @@
 """The proof: TensorFlow reads a shard with `load`'s parser, and must find the source's values."""
 
+import contextlib
 import functools
+import itertools
 import json
 import os
 import re
+import shutil
+import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,13 +20,14 @@ from shardwright.dataset.decoding_proof import UndecodableError, proofs_for
 from shardwright.dataset.parser_layout import describe
 from shardwright.dataset.proving import Claim
 from shardwright.errors import count, is_passing, some
-from shardwright.records import digests
+from shardwright.records import digests, frames
 from shardwright.records.columns import Column, Strings
 from shardwright.schemas import arrays
 from shardwright.schemas.documents import Compression
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema
 
+_MOST_COPIED_BYTES = 512 << 20
 _building = threading.Lock()
 
 
@@ -68,11 +73,8 @@ class Verifier:
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
         try:
-            with storage.local_copy(path) as local, tf.device("CPU"):
-                stored = tf.data.TFRecordDataset(
-                    os.fsencode(local), self._compression, buffer_size=1 << 20
-                )
-                for serialized in stored.batch(batch_size).prefetch(2).with_options(self._options):
+            with tf.device("CPU"), self._batches(file, batch_size) as batches:
+                for serialized in batches:
                     size = len(serialized)
                     parsed = zip(self._parse(serialized), self._leaves, strict=True)
                     columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
@@ -86,7 +88,8 @@ class Verifier:
                     ]
                     records += size
                     advance(size)
-                storage.drop_cache(local)
+        except frames.DamageError as error:
+            return error.finding.removeprefix(f"{path} ")
         except (UndecodableError, tf.errors.OpError, _ShapeError) as error:
             if is_passing(error):
                 raise
@@ -101,6 +104,24 @@ class Verifier:
         if file.size != shard.bytes:
             return f"has {file.size:,} bytes, not the {shard.bytes:,} that were written"
         return next(filter(None, differences), None)
+
+    @contextlib.contextmanager
+    def _batches(self, file: storage.File, size: int) -> Iterator[Iterable[Any]]:
+        """TensorFlow reads only local files here, so a large remote one is unframed for it."""
+        tf = runtime.tensorflow()
+        if storage.is_remote(file.path) and file.size > _most_copied():
+            if (frames.sniff(file.path)[0] or "").upper() != self._compression:
+                raise _ShapeError("it is not compressed as its data set says")
+            records = (one for block in frames.read_blocks(file.path) for one in block.records)
+            batches = iter(lambda: list(itertools.islice(records, size)), [])
+            yield (tf.constant(np.array(batch, object), tf.string) for batch in batches)
+            return
+        with storage.local_copy(file.path) as local:
+            stored = tf.data.TFRecordDataset(
+                os.fsencode(local), self._compression, buffer_size=1 << 20
+            )
+            yield stored.batch(size).prefetch(2).with_options(self._options)
+            storage.drop_cache(local)
 
     def _flatten(self, serialized: Any) -> list[dict[str, Any]]:
         """Each leaf as numeric tensors, which reach NumPy without an object for each value."""
@@ -120,6 +141,12 @@ class Verifier:
                 flat["present"] = tensors[mask_name(leaf.key)]
             flattened.append(flat | {"values": values})
         return flattened
+
+
+def _most_copied() -> int:
+    """Each core may be copying one."""
+    free = shutil.disk_usage(tempfile.gettempdir()).free
+    return min(_MOST_COPIED_BYTES, free // (2 * (os.cpu_count() or 1)))
 
 
 class _ShapeError(Exception):

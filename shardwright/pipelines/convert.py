@@ -11,6 +11,7 @@ from shardwright.conversion import local_pool, processes, progress, staging, sta
 from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
+from shardwright.conversion.local_staging import held_locally
 from shardwright.conversion.result import Result
 from shardwright.conversion.spans.commit import naming_rivals
 from shardwright.conversion.spooling import with_spooled
@@ -73,6 +74,7 @@ def _await(job: Job, source: Any, runner: runners.Runner, watcher: progress.Watc
             stack.callback(storage.remove_if_empty, job.output)
         stack.enter_context(progress.watching(job.id, watcher))
         stack.enter_context(staging.claimed(job))
+        stack.enter_context(held_locally(job))
         try:
             with naming_rivals(job, base):
                 result = _result_of(job, source, runner, watcher)

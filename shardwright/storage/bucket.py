@@ -111,6 +111,9 @@ class StoreBucket(ABC):
     @abstractmethod
     def delete(self, key: str) -> None: ...
 
+    def abort_uploads(self, prefix: str, is_dead: Callable[[str], bool]) -> None:  # noqa: B027
+        """Nothing, for a store in which an unfinished upload is neither listed nor billed."""
+
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
         return self.fetch(key, start, stop).data
 

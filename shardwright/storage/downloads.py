@@ -10,7 +10,7 @@ from typing import IO
 
 from shardwright.storage.paths import File
 
-_MOST_BYTES = 2_000_000_000
+_MOST_BYTES = 2 << 30
 _LEAST_BYTES = 4096
 """What any object counts as, since its entry takes memory."""
 

@@ -89,8 +89,7 @@ def replacing(path: str) -> Iterator[str]:
 def link(source: str, target: str) -> None:
     """Gives a file that never changes a second name, without moving its bytes where possible."""
     if is_remote(source):
-        bucket, key = objects.locate(source)
-        bucket.copy(key, target.removeprefix(bucket.root))
+        objects.copy(source, target)
         return
     with replacing(target) as temporary:
         try:

@@ -6,7 +6,7 @@ import io
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -17,22 +17,42 @@ from shardwright.storage.paths import File
 _LEAST_READ = 64 << 10
 _MOST_READ_AHEAD = 8 << 20
 _PART = 16 << 20
+MOST_OBJECT_BYTES = 5 << 40
 
 
 def locate(path: str) -> tuple[StoreBucket, str]:
     """The bucket of a gs:// or s3:// path, and the key in it."""
     scheme, _, inner = path.partition("://")
     name, _, key = inner.partition("/")
-    if scheme == "gs":
-        endpoint = os.environ.get("STORAGE_EMULATOR_HOST")
-    else:
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if overlay := _overlay_of(path):
+        return overlay, key
     # By process too, since a forked child must not talk on its parent's connections.
     with _connecting.setdefault(os.getpid(), threading.Lock()):
-        return _bucket(scheme, name, endpoint, os.getpid()), key
+        return _bucket(scheme, name, endpoint_of(path), os.getpid()), key
+
+
+def endpoint_of(path: str) -> str | None:
+    if path.startswith("gs://"):
+        return os.environ.get("STORAGE_EMULATOR_HOST")
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 _connecting: dict[int, threading.Lock] = {}
+_overlays: dict[str, StoreBucket] = {}
+
+
+@contextlib.contextmanager
+def overlaid(folder: str, overlay: StoreBucket) -> Iterator[None]:
+    """Within the block, it answers for all that lies in the folder."""
+    _overlays[_as_prefix(folder)] = overlay
+    try:
+        yield
+    finally:
+        del _overlays[_as_prefix(folder)]
+
+
+def _overlay_of(path: str) -> StoreBucket | None:
+    return next((one for folder, one in _overlays.copy().items() if path.startswith(folder)), None)
 
 
 @functools.cache
@@ -92,6 +112,17 @@ def entries(folder: str, most_files: float = math.inf) -> list[tuple[str, File |
             if (most_files := most_files - len(page.files)) < 0:
                 break
     return sorted(found, key=lambda entry: entry[0])
+
+
+def copy(source: str, target: str) -> None:
+    bucket, key = locate(source)
+    (_overlay_of(target) or bucket).copy(key, target.removeprefix(bucket.root))
+
+
+def abort_uploads(folder: str, is_dead: Callable[[str], bool]) -> None:
+    """The unfinished ones below the folder, if `is_dead` says so of their keys."""
+    bucket, prefix = locate(_as_prefix(folder))
+    bucket.abort_uploads(prefix, is_dead)
 
 
 def remove(path: str) -> None:
@@ -171,6 +202,11 @@ def create(path: str) -> Iterator["_PartSink"]:
             raise
 
 
+def part_bytes(number: int) -> int:
+    """S3 takes 10,000 parts of at most 5 GB, so they grow."""
+    return _PART << min(number // 1000, 8)
+
+
 class _PartSink:
     """Uploads one part behind the caller. What fits in one part is written in one request."""
 
@@ -184,8 +220,8 @@ class _PartSink:
     def write(self, data: Any, /) -> None:
         rest = memoryview(data)
         rest = rest.cast("B") if rest.nbytes else memoryview(b"")
-        # S3 takes 10,000 parts, so they grow. A full part waits, so that the last is never empty.
-        while len(rest) > (room := (_PART << self._parts // 1000) - self._part.tell()):
+        # A full part waits, so that the last is never empty.
+        while len(rest) > (room := part_bytes(self._parts) - self._part.tell()):
             self._part.write(rest[:room])
             rest = rest[room:]
             self._send(last=False)

@@ -1,7 +1,9 @@
 """Amazon S3 and stores like it. An object's version is its ETag."""
 
+import contextlib
 import os
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import boto3
@@ -10,6 +12,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
+from shardwright.errors import is_passing
 from shardwright.storage.bucket import CONNECTIONS, Fetched, KeyPage, StoreBucket, Upload, request
 from shardwright.storage.paths import File
 from shardwright.storage.retries import TIMEOUTS
@@ -28,6 +31,7 @@ _COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=512 <
 class S3Bucket(StoreBucket):
     def __init__(self, name: str, endpoint: str | None) -> None:
         super().__init__("s3", name)
+        self._endpoint = endpoint
         try:
             session = boto3.session.Session(region_name=os.environ.get("AWS_REGION"))
             config = Config(
@@ -97,6 +101,31 @@ class S3Bucket(StoreBucket):
     @request
     def delete(self, key: str) -> None:
         self._client.delete_object(Bucket=self.name, Key=key)
+
+    def abort_uploads(self, prefix: str, is_dead: Callable[[str], bool]) -> None:
+        after: dict[str, str] | None = {}
+        try:
+            while after is not None:
+                uploads, after = self.uploads(prefix, after)
+                for key, upload in uploads:
+                    if key.startswith(prefix) and is_dead(key):
+                        with contextlib.suppress(FileNotFoundError):
+                            self.call(key, "abort_multipart_upload", {"UploadId": upload})
+        except OSError as error:
+            # Credentials that may write need not be allowed this, and a run does not depend on it.
+            if is_passing(error):
+                raise
+
+    @request
+    def uploads(
+        self, prefix: str, after: dict[str, str]
+    ) -> tuple[list[tuple[str, str]], dict[str, str] | None]:
+        """A page of unfinished ones. MinIO finds none by a prefix, so it is asked for all."""
+        below = {} if self._endpoint else {"Prefix": prefix}
+        found = self._client.list_multipart_uploads(Bucket=self.name, **below, **after)
+        following = {name: found.get(f"Next{name}", "") for name in ("KeyMarker", "UploadIdMarker")}
+        uploads = [(one["Key"], one["UploadId"]) for one in found.get("Uploads", ())]
+        return uploads, following if found.get("IsTruncated") and following != after else None
 
     def _file(self, key: str, size: int, found: dict[str, Any]) -> File:
         # MinIO and Ceph list milliseconds, but give whole seconds for a single object.

@@ -11,17 +11,8 @@ from shardwright import storage
 from shardwright.conversion import convert_task
 from shardwright.sources import parquet_blocks
 from shardwright.storage import downloads
-from tests import proxy
-from tests.stores import point_at, upload, write_images
+from tests.stores import upload, write_images
 from tests.support import shard_bytes, write_parquet
-
-
-@pytest.fixture(params=["s3", "gs"])
-def counted(request, monkeypatch):
-    """A proxy before each kind of store, with an empty `folder`."""
-    with proxy.before(request.getfixturevalue(f"{request.param}_endpoint")) as server:
-        server.folder = point_at(monkeypatch, request.param, server.endpoint)
-        yield server
 
 
 @pytest.fixture

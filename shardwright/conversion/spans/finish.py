@@ -6,6 +6,7 @@ from shardwright import storage
 from shardwright.conversion import staging
 from shardwright.dataset.manifest import SHARD_LIST, ShardList, Span
 from shardwright.reporting.spans import FinishedSpan
+from shardwright.storage.threads import map_ahead
 
 REPAIRED = "repaired.jsonl"
 _MOST_REPLACED = 400
@@ -23,8 +24,8 @@ def put_in_place(folder: str, finished: FinishedSpan, files: dict[str, bytes]) -
     """Writes the files beside the shards, and moves the span out of staging."""
     listed = ShardList(schema_spec=finished.schema_spec, shards=finished.shards)
     indent = 1 if len(listed.shards) <= _MOST_INDENTED else None
-    for file, data in (files | {SHARD_LIST: listed.to_bytes(indent)}).items():
-        storage.write_bytes(storage.join(folder, file), data)
+    files = files | {SHARD_LIST: listed.to_bytes(indent)}
+    list(map_ahead(lambda name: storage.write_bytes(f"{folder}/{name}", files[name]), files, 8))
     contents = "".join(f"{file}\n" for file in storage.children(folder) if not file.startswith("."))
     storage.write_bytes(storage.join(folder, staging.CONTENTS), contents.encode())
     if folder != (final := storage.join(finished.output, finished.span.name)):
