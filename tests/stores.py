@@ -37,16 +37,23 @@ def s3_client(endpoint):
 
 @pytest.fixture(scope="session")
 def s3_endpoint(tmp_path_factory):
-    if not (minio := shutil.which("minio")):
+    if not shutil.which("minio"):
         pytest.skip("minio is not on the PATH; conda-forge's minio-server has it")
-    home, port = tmp_path_factory.mktemp("minio"), free_port()
+    with minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@contextlib.contextmanager
+def minio(home):
+    """Gives its endpoint."""
+    program, port = shutil.which("minio") or "minio", free_port()
     settings = {
         "HOME": str(home),
         "MINIO_ROOT_USER": _KEY,
         "MINIO_ROOT_PASSWORD": _KEY,
         **dict.fromkeys(["MINIO_BROWSER", "MINIO_UPDATE", "MINIO_CALLHOME_ENABLE"], "off"),
     }
-    command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", home / "data"]
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", home / "data"]
     with subprocess.Popen(command, env=settings) as server:
         try:
             while True:
@@ -82,11 +89,15 @@ def impatient(monkeypatch):
     monkeypatch.setattr(retries, "PATIENCE", 1.0)
 
 
+def variables(scheme, endpoint):
+    name = "AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST"
+    return {name: endpoint, "AWS_ACCESS_KEY_ID": _KEY, "AWS_SECRET_ACCESS_KEY": _KEY}
+
+
 def point_at(monkeypatch, scheme, endpoint):
     """Sends a store's requests to a loopback server, and gives a fresh folder in it."""
-    monkeypatch.setenv("AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST", endpoint)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", _KEY)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", _KEY)
+    for name, value in variables(scheme, endpoint).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
     monkeypatch.delenv("AWS_PROFILE", raising=False)
     return f"{scheme}://{BUCKET}/{uuid.uuid4().hex[:8]}"

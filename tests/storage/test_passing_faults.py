@@ -9,7 +9,7 @@ import pytest
 import shardwright as sw
 from shardwright import errors, storage
 from shardwright.conversion import convert_task
-from shardwright.storage import objects, retries
+from shardwright.storage import downloads, objects, retries
 from tests.gcs_server import CUT, LOST, RESET
 from tests.stores import free_port, point_at, upload, write_images
 from tests.support import column, write_parquet
@@ -44,6 +44,8 @@ def test_each_part_of_an_upload_is_tried_again(gcs, monkeypatch, fault):
 
 @pytest.mark.parametrize("side", ["source", "output"])
 def test_an_outage_is_named_and_waited_for_once(gcs, source, out, monkeypatch, side):
+    # Or so small a source would have been fetched before the outage.
+    monkeypatch.setattr(downloads, "_MOST_BYTES", 0)
     made = convert_task.TaskOutput
     monkeypatch.setattr(convert_task, "TaskOutput", lambda *given: gcs.falter(999) or made(*given))
     paths = (upload(source, gcs.folder), out) if side == "source" else (source, gcs.folder)
