@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import xxhash
 
+from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.increments.source_lists import Converted
 from shardwright.dataset.manifest import Manifest, parse_manifest
 from shardwright.records.spills import KEY
@@ -52,6 +53,11 @@ class Base:
     """For each grouped unit that is converted again, the span that first converted it."""
     dropped_origins: tuple[int, ...] = ()
     """Those whose steps are taken out of the published groups."""
+    moved: dict[str, bytes] = field(default_factory=dict)
+    """The ledger's new lists of sources, if files have been found at other paths."""
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.output, self.manifest.ledger if self.manifest else None, self.moved)
 
     @property
     def manifest(self) -> Manifest | None:

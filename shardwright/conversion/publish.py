@@ -187,6 +187,7 @@ def _commit(job: Job, plan: Plan, span: Span | None) -> tuple[Manifest, dict[str
     old, told = base.manifest, dict[str, Any]()
     is_same = old and not (span or plan.regrouping) and len(base.kept_spans) == len(old.originals)
     draft = old if old and is_same else _draft(job, plan, span)
+    is_same = is_same and not base.moved
     if options.keep_last or options.older_than or options.compact:
         try:
             arranged = upkeep.arrange(job, staying, is_nightly=True)

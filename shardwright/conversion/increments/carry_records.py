@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
-from shardwright.conversion.increments.ledger import Ledger, damaged
+from shardwright.conversion.increments.ledger import damaged
 from shardwright.conversion.increments.source_lists import read_sources
 from shardwright.conversion.increments.stored_records import stored_records
 from shardwright.conversion.job import Job, unstash
@@ -41,7 +41,7 @@ def carries(plan: Plan) -> Iterator[Carry]:
         yield from unstash(plan.regrouping).carries
     if not (manifest and base.carried):
         return
-    paths, ledger = {one.path for one in base.carried}, Ledger(base.output, manifest.ledger)
+    paths, ledger = {one.path for one in base.carried}, base.ledger()
     for span in manifest.holding({one.span.name for one in base.carried}):
         runs: record_runs.Runs = {split: [] for split in span.splits}
         units = read_sources(base.output, [span], ledger)

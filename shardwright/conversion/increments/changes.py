@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from shardwright import storage
 from shardwright.conversion.increments import (
     moved_records,
+    moved_sources,
     regrouping,
     replacements,
     requests,
@@ -52,23 +53,30 @@ def select(
     assert manifest is not None
     consistency.refuse(job.output, list(consistency.in_manifest(manifest)))
     # Data from Python is always new, and says nothing of the files that earlier spans came from.
-    ledger = Ledger(job.output, manifest.ledger)
+    ledger, on_missing = base.ledger(), job.options.on_missing
     published = [] if source.name == "python" else read_sources(job.output, manifest.spans, ledger)
-    listed, notes = _unpruned(units, source_lists.pruned(ledger))
+    listed, pruned = list(units), source_lists.pruned(ledger)
+    finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
+    moved, moves = moved_sources.find(job, published + pruned, listed, finder)
+    if moved:
+        lists = source_lists.relocated(manifest.spans, published, pruned, moved)
+        base = dataclasses.replace(base, moved=lists)
+        ledger = base.ledger()
+        published = read_sources(job.output, manifest.spans, ledger)
+        pruned = source_lists.pruned(ledger)
+    listed, notes = _unpruned(listed, pruned)
     gone = _gone(published, listed)
     loss = f"--overwrite would delete {_records_and_files(gone)}." if gone else ""
     with telling_loss(loss):
         _refuse_other_meaning(job, manifest)
         requests.refuse_other_columns(manifest, job.options.columns, job.declared)
-    on_missing = job.options.on_missing
-    finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
     removed = replacements.removed_by_log(job.sources, gone) if gone and source.keeps_log else []
     increment = increment_of(published, listed, on_missing, finder, removed=removed)
     if published and (also := _regrouped(job, manifest, ledger, increment, finder)):
         increment = increment_of(published, listed, on_missing, finder, also, removed)
     if manifest.dataset_schema.group_by:
         base = regrouping.with_origins(job, base, published, increment.replaced)
-    notes, key_types = [*notes, *_notes(increment)], {}
+    notes, key_types = [*moves, *notes, *_notes(increment)], {}
     if increment.units and job.options.shares and not manifest.key_types:
         # The first release left no trace of a key that it did not store, but its files may remain.
         known = stable_splits.published_types(manifest)
@@ -177,7 +185,7 @@ def dealing_of(job: Job, plan: Plan, extents: Iterable[Extent]) -> Dealing:
     base, manifest = plan.base, plan.base.manifest
     earlier = manifest if manifest and stable_splits.splits_alike(manifest, job.options) else None
     if earlier or len(job.sources) > 1:
-        history = stable_splits.history(job.output, earlier)
+        history = stable_splits.history(job.output, earlier, base.moved)
         finder = RowFinder(
             job.source(plan.format), earlier.dataset_schema if earlier else plan.schema
         )

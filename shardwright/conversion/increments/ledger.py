@@ -1,7 +1,7 @@
 """One file that spares a run a request for each span, and remembers the pruned source files.
 
 It is a zip archive of copies of the spans' lists of sources and keys. The newest few spans are left
-out, so that it is not written again each night.
+out, so that it is not written again each night. Once a source has moved, only the copies tell where.
 """
 
 import contextlib
@@ -23,8 +23,9 @@ _MOST_BYTES = 1 << 20
 
 
 class Ledger:
-    def __init__(self, output: str, name: str | None = None) -> None:
-        self.output, self.name = output, name
+    def __init__(self, output: str, name: str | None = None, amended: dict[str, bytes] | None = None) -> None:
+        """`amended` has entries that this run puts in the place of the file's."""
+        self.output, self.name, self._is_amended = output, name, bool(amended)
         self.path = storage.join(output, name or "")
         self._entries: dict[str, bytes] = {}
         if name:
@@ -33,6 +34,7 @@ class Ledger:
                 zipfile.ZipFile(io.BytesIO(storage.read_bytes(self.path))) as z,
             ):
                 self._entries = {entry.filename: z.read(entry) for entry in z.infolist()}
+        self._entries |= amended or {}
 
     def read(self, span: Span, file: str) -> bytes:
         entry = f"{span.name}/{file}"
@@ -49,7 +51,7 @@ class Ledger:
         """The name of the ledger for these spans, which is a new one if need be."""
         wanted = [f"{span.name}/{file}" for span in spans for file in files]
         lacking = [entry for entry in wanted if entry not in self._entries]
-        if not pruned and len(lacking) <= _MOST_LEFT_OUT * len(files):
+        if not (pruned or self._is_amended) and len(lacking) <= _MOST_LEFT_OUT * len(files):
             return self.name
         entries = self._entries | dict(zip(lacking, map_ahead(self._copy, lacking), strict=True))
         entries[PRUNED], packed = self.pruned + pruned, io.BytesIO()

@@ -23,6 +23,7 @@ _GENERATED = re.compile(
 )
 """The names that Spark, Hive, Dask, DuckDB and Arrow make up, which say nothing of the rows."""
 _VERSION = re.compile(r"([-_. ]|(?<=\d))(v\d+|rev\d+|fix|fixed|corrected)$")
+MOST = "holds most rows of"
 BESIDE = "lies in the folder of"
 
 
@@ -105,7 +106,7 @@ def _by_rows(one: Converted, seen: FoundRows, files: dict[str, File]) -> Match |
     if is_whole and 2 * len(telling) > size and sum(map(seen.rows.__getitem__, holders)) >= rows:
         return Match([files[path] for path in holders], [one], "holds the rows of", True)
     if is_corrected and seen.rows[path] >= rows:
-        return Match([files[path]], [one], "holds most rows of", True)
+        return Match([files[path]], [one], MOST, True)
     if in_place == size and seen.rows[path] >= rows:
         return Match([files[path]], [one], "seems to hold the rows of", size == seen.rows[path])
     if 4 * len(telling) >= size:

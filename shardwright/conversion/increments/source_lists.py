@@ -170,6 +170,27 @@ def as_pruned(units: Iterable[Converted]) -> bytes:
     return _packed([one for one in bare if one.span.sources])
 
 
+def relocated(
+    spans: Iterable[Span], units: list[Converted], gone: list[Converted], moved: dict[File, File]
+) -> dict[str, bytes]:
+    """For the ledger: the lists in which a file has moved. `gone` are the pruned units."""
+
+    def at_new_place(one: Converted) -> Converted:
+        paths = {file.path: moved.get(file, file).path for file in (*one.files, *one.referenced)}
+        return one._replace(
+            files=[moved.get(file, file) for file in one.files],
+            referenced=[moved.get(file, file) for file in one.referenced],
+            digests={paths.get(path, path): own for path, own in one.digests.items()},
+        )
+
+    entries = {one.name: f"{span.name}/{SOURCES}" for span in spans for one in span.originals}
+    lists = {ledgers.PRUNED: gone}
+    for one in units:
+        lists.setdefault(entries[one.span.name], []).append(one)
+    now = {entry: list(map(at_new_place, own)) for entry, own in lists.items()}
+    return {entry: _packed(own) for entry, own in now.items() if own != lists[entry]}
+
+
 def _joined(lines: Iterable[Converted]) -> list[Converted]:
     units: list[Converted] = []
     latest: dict[str, int] = {}
@@ -207,8 +228,8 @@ def read_sources(
     return units
 
 
-def published(output: str, manifest: Manifest) -> list[Converted]:
-    return read_sources(output, manifest.spans, Ledger(output, manifest.ledger))
+def published(output: str, manifest: Manifest, moved: dict[str, bytes] | None = None) -> list[Converted]:
+    return read_sources(output, manifest.spans, Ledger(output, manifest.ledger, moved))
 
 
 def pruned(ledger: Ledger) -> list[Converted]:

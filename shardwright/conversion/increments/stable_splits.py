@@ -31,9 +31,9 @@ def splits_alike(manifest: Manifest, options: Options) -> bool:
     )
 
 
-def history(output: str, manifest: Manifest | None) -> list[Converted]:
+def history(output: str, manifest: Manifest | None, moved: dict[str, bytes] | None = None) -> list[Converted]:
     try:
-        return source_lists.published(output, manifest) if manifest else []
+        return source_lists.published(output, manifest, moved) if manifest else []
     except OutputError:
         # An incremental run has stopped at this already, and --overwrite is the remedy.
         return []
@@ -103,7 +103,7 @@ def _fresh_names(units: list[Unit], sources: Sequence[str], taken: set[str]) -> 
     Files of one name would be dealt alike, so all but the first take their folders' names too.
     """
     paths = [split_alias(source)[1] for source in sources]
-    roots = {_fixed_part(path): place for place, path in reversed(list(enumerate(paths)))}
+    roots = {fixed_part(path): place for place, path in reversed(list(enumerate(paths)))}
     placed = []
     for unit in units:
         levels = unit.files[0].path.split("/")
@@ -127,7 +127,7 @@ def _fresh_names(units: list[Unit], sources: Sequence[str], taken: set[str]) -> 
     return names
 
 
-def _fixed_part(path: str) -> str:
+def fixed_part(path: str) -> str:
     while storage.is_pattern(path):
         path = storage.parent(path)
     return path.rstrip("/")

@@ -75,7 +75,7 @@ def _too_old(job: Job, by_age: list[Span]) -> list[Span]:
 def carry_out(job: Job, base: Base, draft: Manifest, arranged: Arrangement) -> Manifest:
     """Publishes the draft with these spans. New ones are numbered after its `last_span`."""
     old = base.manifest if base.is_added_to else None
-    ledger, lines = Ledger(job.output, old.ledger if old else None), b""
+    ledger, lines = base.ledger() if old else Ledger(job.output), b""
     if old and arranged.redone:
         consistency.shard_lists(job.output, old, [r.span for one in arranged.redone for r in one])
     if old and (names := {span.name for span in arranged.pruned}):
