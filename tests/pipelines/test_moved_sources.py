@@ -205,3 +205,12 @@ def test_images_move_while_their_table_stays(old, new, out, tmp_path):
     copy_and_delete(old, new)
 
     assert [run(table, out, image_folder=str(new)).span for _ in range(2)] == [None, None]
+
+
+def test_keep_does_not_double_a_file_that_grew_on_the_way(old, new, out):
+    deliver(old, 1), deliver(old, 2)
+    run(old, out)
+    deliver(copy(old, new), 2, rows=21)
+
+    with pytest.raises(SchemaError, match="run once with --on-missing replace"):
+        run(new, out, on_missing="keep")

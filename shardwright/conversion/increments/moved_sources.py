@@ -72,7 +72,8 @@ def find(
         if not (own := _accepted(job, move, pairs, verdicts, finder)):
             continue
         for (one, unit), verdict in zip(pairs, verdicts, strict=True):
-            if one.path in own and verdict:
+            # A pruned unit has no span, and is not converted again in any case.
+            if one.path in own and (verdict or (verdict is None and not one.span.name)):
                 moved |= zip(one.files, unit.files, strict=True)
             elif one.path in own:
                 moved |= {file: _unproved(file, move.of(file.path)) for file in one.files}
@@ -80,8 +81,10 @@ def find(
         taken |= {unit.files[0].path for _, unit in pairs}
         followed.append((move, pairs))
         note = f"Recognised {count(len(pairs), 'file')} of {move.old} in {move.new}."
-        if again := verdicts.count(None):
-            note += f" Nothing proves {again:,} of them unchanged, so their records are made again."
+        if again := sum(moved[one.files[0]].version == _UNPROVED for one, _ in pairs):
+            note += f" {again:,} of them changed, or cannot be proved unchanged."
+        if others := len(verdicts) - len(pairs):
+            note += f" --on-missing keep took {count(others, 'other file')} of a known name as new."
         notes.append(note)
     for move, pairs in followed:
         moved |= _references(move, pairs, None if job.code else features, finder)
@@ -135,6 +138,8 @@ def _verdict(pair: _Pair) -> bool | None:
     one, unit = pair
     if [file.size for file in one.files] != [file.size for file in unit.files]:
         return False
+    if one.path.startswith("s3://") and all(map(File.is_same, one.files, unit.files)):
+        return True
     if one.fingerprint and one.fingerprint != fingerprint(unit.files[0]):
         return False
     is_whole = bool(one.fingerprint and is_sampled_whole(one.files[0]))
@@ -185,11 +190,14 @@ def _accepted(
     ]
     if not witnesses:
         return set()
-    # A folder for each delivery may repeat a file too, beside others that hold new rows.
+    # A folder for each delivery may repeat a file too, beside others that hold new rows. It
+    # serves only one run, while a source that has served several is a standing one.
     on_missing, doubtful = job.options.on_missing, [pair for pair in others if pair[0].rows != 0]
     if on_missing == "keep":
         others = [pair for pair in others if pair[0].rows == 0]
-        doubtful = [pair for pair in doubtful if _holds_rows(pair, finder)]
+        is_standing = len({one.span.name for one in witnesses}) > 1
+        if not is_standing and None not in verdicts:
+            doubtful = [pair for pair in doubtful if _holds_rows(pair, finder)]
     elif on_missing:
         doubtful = []
     elif len(doubtful) <= len(witnesses):
