@@ -179,7 +179,9 @@ def test_class_folders(old, new, out):
 
 @pytest.mark.parametrize("place", ["inside", "beside", "absolute", "option"])
 def test_images_that_a_table_names_are_watched_where_they_now_are(old, new, out, place):
-    start = {"inside": "photos/", "beside": "../photos/", "absolute": f"{old}/photos/"}.get(place, "")
+    start = {"inside": "photos/", "beside": "../photos/", "absolute": f"{old}/photos/"}.get(
+        place, ""
+    )
     folder = "tables/photos" if place == "inside" else "photos"
     for shade in range(3):
         paint(old / folder / f"{shade}.png", shade)

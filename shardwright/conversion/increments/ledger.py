@@ -1,7 +1,7 @@
 """One file that spares a run a request for each span, and remembers the pruned source files.
 
 It is a zip archive of copies of the spans' lists of sources and keys. The newest few spans are left
-out, so that it is not written again each night. Once a source has moved, only the copies tell where.
+out, so that it is not written again each night. Only the copies know of a move.
 """
 
 import contextlib
@@ -23,7 +23,9 @@ _MOST_BYTES = 1 << 20
 
 
 class Ledger:
-    def __init__(self, output: str, name: str | None = None, amended: dict[str, bytes] | None = None) -> None:
+    def __init__(
+        self, output: str, name: str | None = None, amended: dict[str, bytes] | None = None
+    ) -> None:
         """`amended` has entries that this run puts in the place of the file's."""
         self.output, self.name, self._is_amended = output, name, bool(amended)
         self.path = storage.join(output, name or "")

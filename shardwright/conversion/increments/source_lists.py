@@ -228,7 +228,9 @@ def read_sources(
     return units
 
 
-def published(output: str, manifest: Manifest, moved: dict[str, bytes] | None = None) -> list[Converted]:
+def published(
+    output: str, manifest: Manifest, moved: dict[str, bytes] | None = None
+) -> list[Converted]:
     return read_sources(output, manifest.spans, Ledger(output, manifest.ledger, moved))
 
 

@@ -31,7 +31,9 @@ def splits_alike(manifest: Manifest, options: Options) -> bool:
     )
 
 
-def history(output: str, manifest: Manifest | None, moved: dict[str, bytes] | None = None) -> list[Converted]:
+def history(
+    output: str, manifest: Manifest | None, moved: dict[str, bytes] | None = None
+) -> list[Converted]:
     try:
         return source_lists.published(output, manifest, moved) if manifest else []
     except OutputError:
