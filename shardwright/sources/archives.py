@@ -7,6 +7,7 @@ from shardwright.dataset.listing import Reach, Walk
 from shardwright.errors import SourceError, some
 from shardwright.sources import registry
 from shardwright.sources.base import Listed
+from shardwright.sources.layout_series import Copies
 from shardwright.sources.listing import Kind, Listing, Park
 
 
@@ -19,7 +20,7 @@ def with_archives_opened(listing: Listing, format: str | None, park: Park) -> Li
         listing = Listing.of(reach, Walk(reach), park).settled(park)
         if loose and (found := [one for one in archives if not one.given]):
             for name, kind in _data_in(listing).items():
-                if name in loose and kind.files > loose[name].files:
+                if name in loose and kind.files > loose[name].files and not _is_form(loose[name]):
                     raise _mixture(found, loose[name].sample[0])
     return listing
 
@@ -32,7 +33,9 @@ def _to_open(listing: Listing, format: str | None) -> list[Listed]:
     if format and _has_loose_files(listing, format):
         archives = [one for one in archives if one.given]
     by_name: dict[tuple[str, str | None], Listed] = {}
+    copies = Copies()
     for one in archives:
+        copies.add(one.file)
         twin = by_name.setdefault((storage.unpacked_name(one.name), one.alias), one)
         if twin is not one:
             raise SourceError(
@@ -70,6 +73,11 @@ def _data_in(listing: Listing) -> dict[str, Kind]:
         if format := registry.format_of(ending, kind):
             found.setdefault(format, Kind(0, kind.sample)).files += kind.files
     return found
+
+
+def _is_form(kind: Kind) -> bool:
+    """Kaggle leaves its sample submission beside the archives, which are no copy of that."""
+    return all("submission" in storage.basename(one.name).lower() for one in kind.sample)
 
 
 def _mixture(archives: Sequence[Listed], loose: Listed) -> SourceError:

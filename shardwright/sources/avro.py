@@ -19,7 +19,8 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import as_batches, rows_between
 from shardwright.sources.avro_types import Fields, fields_of
-from shardwright.sources.base import Batch, Description, Piece, Source, Unit, reading
+from shardwright.sources.base import Batch, Description, Piece, Unit, reading
+from shardwright.sources.signed import SignedSource
 
 _MAGIC, _SYNC_BYTES = b"Obj\x01", 16
 _RUN_BYTES, _MOST_MARKS = 1 << 20, 1024
@@ -32,9 +33,10 @@ class _Header(NamedTuple):
     sync: bytes
 
 
-class Avro(Source):
+class Avro(SignedSource):
     name: ClassVar[str] = "avro"
     suffixes: ClassVar[tuple[str, ...]] = (".avro",)
+    signature: ClassVar[bytes] = _MAGIC
 
     def describe(self, unit: Unit) -> Description:
         """Decodes nothing. The first block tells how much the others will grow."""

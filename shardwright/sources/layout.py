@@ -154,8 +154,11 @@ class Layout:
     def _by_unit_name(self, files: Iterable[Listed]) -> Iterator[Unit]:
         units = Replay.of(self.source.select, files, self.ignored)
         split_at, _ = self._divide((u.name, u.files[0].path) for u in units if not u.split)
+        copies = layout_series.Copies(self.published.files if self.published else ())
         for unit in units:
             if (split := unit.split or split_at(unit.files[0].path)) is not None:
+                if self.source.name != "files":
+                    copies.add(unit.files[0])
                 yield unit._replace(split=split)
 
     def _divide(

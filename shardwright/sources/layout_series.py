@@ -4,8 +4,11 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from shardwright import storage
 from shardwright.errors import SourceError, some
 from shardwright.schemas.split_names import Hint, split_of, without_split
+from shardwright.sources.base import reading
+from shardwright.storage import File
 
 _COUNTER = re.compile(
     r"(?<![a-z0-9])(?:"
@@ -18,7 +21,9 @@ _COUNTER = re.compile(
 )
 _FOLD = re.compile(r"(?<![a-z])(?:k?fold|cv|split|seed)[ _=-]?\d+", re.IGNORECASE)
 _VERSION = re.compile(r"(?<![a-z])v(?:ersion)?[ _-]?\d+|\(\d+\)", re.IGNORECASE)
+_COPY = re.compile(r"( ?\(\d+\)| (- )?copy( \d+)?)(?=\.[^/]*$)", re.IGNORECASE)
 _SAMPLE = 200
+_COMPARED_BYTES = 1 << 20
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -104,6 +109,34 @@ def refuse_classes(names: Iterable[str]) -> None:
                     "column label, give the source as label=FOLDER. To take all as one set "
                     "without it, give it as train=FOLDER."
                 )
+
+
+class Copies:
+    """Refuses a file that was downloaded twice. By name, `a (1).csv` comes before `a.csv`."""
+
+    def __init__(self, published: Collection[str] = ()) -> None:
+        self._published = published
+        self._marked: dict[tuple[str, int], list[File]] = {}
+
+    def add(self, file: File) -> None:
+        key = _COPY.sub("", file.path), file.size
+        for other in self._marked.get(key, ()):
+            paths = {file.path, other.path}
+            is_new = len(paths) > 1 and not all(path in self._published for path in paths)
+            if is_new and _head_of(file) == _head_of(other):
+                raise SourceError(
+                    f"{other.path} seems to be a copy of {file.path}, whose records would be "
+                    "stored twice; nothing was published.\nRemove one, or rename it to read both.",
+                    {"file": other.path},
+                )
+        if key[0] != file.path and file.size:
+            self._marked.setdefault(key, []).append(file)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _head_of(file: File) -> int:
+    with reading(file.path, "a file"):
+        return hash(storage.read_head(file.path, _COMPARED_BYTES))
 
 
 class Sample:

@@ -5,18 +5,22 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
 from shardwright import storage
-from shardwright.errors import SourceError
+from shardwright.errors import SourceError, some
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import as_batches, columns_with_nulls, rows_between
-from shardwright.sources.base import Batch, Description, Piece, Source, Unit, reading
+from shardwright.sources.base import Batch, Description, Piece, Unit, reading
+from shardwright.sources.signed import SignedSource
 
 _TRANSACTIONAL = {"operation", "originalTransaction", "bucket", "rowId", "row"}
 
 
-class Orc(Source):
+class Orc(SignedSource):
     name: ClassVar[str] = "orc"
     suffixes: ClassVar[tuple[str, ...]] = (".orc",)
+    signature: ClassVar[bytes] = rb"ORC(?![ -~]{5})"  # Not text that starts so.
 
     def describe(self, unit: Unit) -> Description:
         """Reads every stripe, since Arrow tells neither their rows nor their nulls."""
@@ -58,7 +62,18 @@ def _opened(unit: Unit) -> Iterator[Any]:
     from pyarrow import orc
 
     with reading(unit.name, "ORC", UnicodeError), storage.open_input(unit.files[0].path) as file:
-        yield orc.ORCFile(file)
+        opened = orc.ORCFile(file)
+        try:
+            yield opened
+        except pa.ArrowException as error:
+            if "out of range for nanosecond" not in str(error):
+                raise
+            timed = some(one.name for one in opened.schema if "timestamp" in str(one.type))
+            raise SourceError(
+                f"{unit.name} has a timestamp outside the years 1677 to 2262, in one of these "
+                f"columns: {timed}; nothing was published.\nLeave it out with --columns.",
+                {"file": unit.name},
+            ) from None
 
 
 def _stripes(file: Any, columns: Sequence[str], skip: int = 0) -> Iterator[Any]:

@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -21,36 +20,26 @@ from shardwright.sources import (
 from shardwright.sources.base import (
     Batch,
     Description,
-    Listed,
     Origin,
     Piece,
-    Source,
     Unit,
     reading,
-    suffix_of,
 )
 from shardwright.sources.parquet_blocks import ChunkFile
+from shardwright.sources.signed import SignedSource
 from shardwright.storage.archives.paths import leads_into_archive
 
 _MAGIC = b"PAR1"
-_VAGUE_SUFFIXES = ("no suffix", ".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".lz4")
 _CODED = [pa.dictionary(pa.int32(), words) for words in parquet_footers.WORDS]
 _BUFFER_BYTES = 1 << 20
 _MOST_ROWS = 1 << 17
 _GROWTH = 32
 
 
-class Parquet(Source):
+class Parquet(SignedSource):
     name: ClassVar[str] = "parquet"
     suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".parq", ".pq")
-
-    @classmethod
-    def claims(cls, sample: Sequence[Listed]) -> int:
-        return super().claims(sample) or (len(sample) if any(map(_has_magic, sample[:20])) else 0)
-
-    def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        marked = (one._replace(given=one.given or _has_magic(one)) for one in files)
-        return super().select(marked, ignored)
+    signature: ClassVar[bytes] = _MAGIC
 
     @staticmethod
     def schema_of(unit: Unit) -> pa.Schema:
@@ -188,11 +177,3 @@ def _spelt_out(batch: pa.RecordBatch) -> pa.RecordBatch:
 
     columns = [look_up(one) if one.type in _CODED else one for one in batch.columns]
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
-
-
-def _has_magic(listed: Listed) -> bool:
-    """Hive and Athena give their files no suffix, and others end them with the codec's name."""
-    if suffix_of(listed.name) not in _VAGUE_SUFFIXES and not listed.given:
-        return False
-    with reading(listed.name, "a file"):
-        return storage.read_head(listed.file.path, len(_MAGIC)) == _MAGIC

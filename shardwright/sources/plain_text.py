@@ -1,5 +1,7 @@
 """Text files that are compressed or in another encoding, as UTF-8 that can be read anywhere."""
 
+import lzma
+
 import pyarrow as pa
 import xxhash
 
@@ -7,7 +9,9 @@ from shardwright import storage
 from shardwright.sources.base import suffix_of
 from shardwright.storage import File
 
-CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
+FAULTS = (lzma.LZMAError, EOFError)
+"""Besides Arrow's."""
 _BLOCK_BYTES = 4 << 20
 
 
@@ -17,6 +21,8 @@ def is_plain(file: File, encoding: str) -> bool:
 
 def unpacked(stream: pa.NativeFile, path: str) -> pa.NativeFile:
     codec = CODECS.get(suffix_of(path))
+    if codec == "xz":
+        return pa.PythonFile(lzma.LZMAFile(stream), "r")
     return pa.CompressedInputStream(stream, codec) if codec else stream
 
 

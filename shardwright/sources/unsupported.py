@@ -24,8 +24,8 @@ _FORMATS = {
         ".aac .aif .aiff .wma .m4a .mp4 .avi .mov .mkv .webm",
         _FROM_PYTHON,
     ),
-    "archive": (".zip .tar .tgz .tbz2 .txz .7z .rar", "Unpack it, and convert the folder."),
-    COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4", "Decompress it, and convert that."),
+    "archive": (".zip .tar .tgz .tbz2 .txz .7z .rar .zipx", "Unpack it, and convert the folder."),
+    COMPRESSED: (".gz .gzip .bz2 .xz .zst .lz4 .lzma", "Decompress it, and convert that."),
 }
 _NAMES = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
 _READ = "Parquet, Arrow, CSV, JSON Lines, Avro, ORC, Delta, Iceberg, "

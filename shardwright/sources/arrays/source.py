@@ -77,6 +77,8 @@ class Arrays(Source):
         if self._names_files:
             forms = ((FILE_COLUMN, (np.dtype(str), ())), *forms)
         remarks = [_FILES_ARE_RECORDS] * (is_record and not self._declares_shape)
+        if packed := [name for name, one in wanted.items() if one.is_packed]:
+            remarks.append(f"Stored {some(packed)} without applying scale_factor and add_offset.")
         return Description(
             features.features_of(forms) if note.label is None else features.labelled(forms),
             rows,
@@ -156,6 +158,7 @@ def _common_length(unit: Unit, wanted: dict[str, Stored]) -> int:
         by_length.setdefault(one.shape[0] if one.shape else None, []).append(name)
     lengths = [length for length in by_length if length is not None]
     if len(lengths) == len(by_length) <= 1 or not lengths:
+        _refuse_other_axes(unit, wanted)
         return max(lengths, default=1)
     rows = max(lengths, key=lambda length: (len(by_length[length]), length))
     usual = by_length.pop(rows)
@@ -174,6 +177,21 @@ def _common_length(unit: Unit, wanted: dict[str, Stored]) -> int:
         "a folder of .npy files a name, as in value=FOLDER.",
         {"file": unit.name, "columns": usual},
     )
+
+
+def _refuse_other_axes(unit: Unit, wanted: dict[str, Stored]) -> None:
+    """Latitudes are no feature of the days, even if there are as many of them."""
+    axes = Counter(one.axis for one in wanted.values() if one.axis)
+    if len(axes) > 1:
+        ((axis, _),) = axes.most_common(1)
+        usual = [name for name, one in wanted.items() if one.axis in ("", axis)]
+        odd = some(f"{n} runs along {one.axis}" for n, one in wanted.items() if n not in usual)
+        raise SchemaError(
+            f"the arrays in {unit.name} differ in their first axis: {odd}, but {some(usual)} "
+            f"along {axis}; nothing was published.\nThe first axis counts records. For a record "
+            f"of each {axis}, add --columns {shlex.quote(','.join(usual))}",
+            {"file": unit.name, "columns": usual},
+        )
 
 
 def _cuts(wanted: list[Stored], rows: int, row_bytes: int) -> list[tuple[int, int]] | None:

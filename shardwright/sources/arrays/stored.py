@@ -18,6 +18,10 @@ class Stored(ABC):
     """How many rows lie together in the file, so that reading one of them costs as much as all."""
     is_sequential = False
     """Whether it can only be read from its start."""
+    axis = ""
+    """The name of its first axis, where the file states one."""
+    is_packed = False
+    """Whether attributes give its numbers a scale or an offset."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype

@@ -67,6 +67,9 @@ class _Chunked(Stored):
             array.shape, np.dtype("O", metadata={"vlen": item}) if item else array.dtype
         )
         self._array, self._fetched = array, fetched
+        axes = getattr(array.metadata, "dimension_names", None)
+        self.axis = str((axes or array.attrs.get("_ARRAY_DIMENSIONS") or [""])[0] or "")
+        self.is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
         if item and array.size:
             sample, snapshots = self._read(0, min(self.length, _SAMPLE_ROWS)), Snapshots()
             snapshots.copy(sample)

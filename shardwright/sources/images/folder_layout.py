@@ -1,5 +1,6 @@
 """Which folders are splits, and which are classes."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -16,6 +17,8 @@ _DELIVERY = re.compile(
     r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
     re.IGNORECASE,
 )
+_DRIVE_PART = re.compile(r".+-\d{8}T\d{6}Z(-\d+)+")
+_PART_OF = re.compile(r"(.*[^\W\d].*)[ _.-](part[ _-]?)?\d+/\1", re.IGNORECASE)
 
 Paths = dict[str, list[str]]
 
@@ -45,7 +48,8 @@ def places_of(
     that the user or a published data set has told the splits.
     """
     paths = {folder: folder.split("/") if folder else [] for folder in folders}
-    paths = _unwrapped(_below_tops(paths, tops or {}, classes))
+    paths = _below_tops(paths, tops or {}, classes)
+    paths = _unwrapped(paths if outermost else _without_parts(paths, classes))
     paths = _with_plain_splits(paths, classes)
     if not settled:
         _refuse_repeated_splits(paths)
@@ -93,6 +97,21 @@ def _below_tops(paths: Paths, tops: Mapping[str, str], classes: Collection[str])
             return paths
         below |= {folder: split + path for folder, path in _unwrapped(inner).items()}
     return below
+
+
+def _without_parts(paths: Paths, classes: Collection[str]) -> Paths:
+    """A folder that came in several archives, as `images_001/images` and `images_002/images`."""
+
+    def is_part(name: str, inner: str) -> bool:
+        found = _DRIVE_PART.fullmatch(name) or _PART_OF.fullmatch(f"{name}/{inner}")
+        return bool(found) and name not in classes
+
+    return {
+        folder: [
+            a for a, b in itertools.zip_longest(path, path[1:], fillvalue="") if not is_part(a, b)
+        ]
+        for folder, path in paths.items()
+    }
 
 
 def _unwrapped(paths: Paths) -> Paths:

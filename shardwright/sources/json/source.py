@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from shardwright import storage
 from shardwright.codecs.signatures import has_media_suffix
 from shardwright.errors import SourceError, count
 from shardwright.schemas.features import Feature
+from shardwright.schemas.split_names import split_in
 from shardwright.sources import plain_text
 from shardwright.sources.base import (
     Batch,
@@ -74,13 +75,23 @@ class JsonLines(RangedSource):
         own = (one for one in files if self.has_suffix(one.name) and one.file.size)
         models = (_first_keys(one) for one in own if not _is_vague(one) or holds_lines(one))
         known = functools.cache(lambda: next(models, None))
+        lists, splits = list[Listed](), set[str | None]()
         for one in self.own_files((f for f in files if not has_media_suffix(f.name)), ignored):
             if not one.given and _is_vague(one) and not holds_lines(one):
                 keys = _first_keys(one)
                 if not keys or 2 * len(keys & (known() or keys)) < len(keys):
                     ignored[suffix_of(one.name)] += 1
+                    lists += [one] * bool(split_in(one.name) and _lists_records(one, known()))
                     continue
+            splits.add(split_in(one.name))
             yield Unit(one.name, (one.file,))
+        if lost := next((one for one in lists if split_in(one.name) not in splits), None):
+            raise SourceError(
+                f"{lost.name} holds a split as one list of records, which is not JSON Lines; "
+                "nothing was published.\nRewrite it with: jq -c '.[]' FILE > FILE.jsonl, or name "
+                "the other files.",
+                {"file": lost.file.path},
+            )
 
     def ranges(self, unit: Unit) -> int:
         ends = range_ends(unit.files[0].size)
@@ -150,7 +161,7 @@ class JsonLines(RangedSource):
     @contextlib.contextmanager
     def _opened(self, unit: Unit) -> Iterator[pa.NativeFile]:
         try:
-            with reading(unit.name, "JSON Lines"):
+            with reading(unit.name, "JSON Lines", *plain_text.FAULTS):
                 path = plain_text.plain_path(unit.files[0], self.scratch, self._encoding)
                 with storage.open_input(path) as file:
                     yield file
@@ -227,10 +238,19 @@ def _is_vague(listed: Listed) -> bool:
 
 
 def _first_lines(name: str, file: File) -> Iterator[bytes]:
-    with reading(name, "JSON Lines"), storage.open_input(file.path) as stream:
+    with reading(name, "JSON Lines", *plain_text.FAULTS), storage.open_input(file.path) as stream:
         text = io.BufferedReader(plain_text.unpacked(stream, file.path), 1 << 16)
         lines = iter(lambda: text.readline(_MOST_PEEKED), b"")
         yield from filter(None, (line.removeprefix(b"\xef\xbb\xbf").strip() for line in lines))
+
+
+def _lists_records(listed: Listed, keys: Collection[str] | None) -> bool:
+    """Whether it is a list of objects that have at least half of these keys."""
+    lines = itertools.islice(_first_lines(listed.name, listed.file), 200)
+    if not keys or not (first := next(lines, b"")).startswith(b"["):
+        return False
+    head = first + b"".join(line[:200] for line in lines)
+    return 2 * sum(f'"{key}":'.encode() in head for key in keys) >= len(keys)
 
 
 def holds_lines(listed: Listed) -> bool:

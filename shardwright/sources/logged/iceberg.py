@@ -22,6 +22,7 @@ from shardwright.sources.logged.source import DataFile, LoggedTable, Snapshot, l
 from shardwright.storage.threads import map_ahead
 
 _PROBED = 8
+_UNCONFIRMED = ", the last in its folder. If its catalog names another file, give that one"
 _REMEDY = "Rewrite its data files as Parquet, as Spark's rewrite_data_files does"
 
 
@@ -60,9 +61,12 @@ class Iceberg(LoggedTable):
 
     def snapshot(self, head: Listed) -> Snapshot:
         metadata, root = _metadata(head.file.path), table_root(head.file.path)
-        if not head.given:
-            _refuse_doubt(root, metadata)
         files, schema = _Files(root, metadata.location), metadata.schema()
+        version = storage.basename(head.file.path)
+        if not head.given:
+            _refuse_doubt(metadata, files)
+            # Without a catalog, files are named v1, v2 and so on, and to write one is to commit.
+            version += _UNCONFIRMED * (not version.startswith("v"))
         rows, by_position, by_key = _entries(metadata, files)
         positions = _library("table.delete_file_index").DeleteFileIndex()
         for entry in by_position:
@@ -78,7 +82,7 @@ class Iceberg(LoggedTable):
         arrow = _library("io.pyarrow").schema_to_pyarrow(schema)
         columns = Columns(FIELD_ID, earlier_names=dict(_names(metadata.name_mapping() or ())))
         constants = _constants(metadata, arrow, [entry.data_file for entry in rows])
-        return Snapshot(arrow, columns, data, constants, storage.basename(head.file.path))
+        return Snapshot(arrow, columns, data, constants, version)
 
     def deleted_rows(self, unit: Unit, deletes: Any) -> Array:
         """`deletes` is the data file's path as delete files spell it, and each one's key."""
@@ -126,20 +130,29 @@ def _metadata(path: str) -> Any:
         raise ValueError(f"{storage.basename(path)} is not valid Iceberg metadata") from None
 
 
-def _refuse_doubt(root: str, latest: Any) -> None:
+def _refuse_doubt(latest: Any, files: _Files) -> None:
     """Only the catalog can tell a failed commit, or a dropped table, from the current one."""
+    root = files.root
     *versions, (last, head) = iceberg_versions(root)
-    earlier = {storage.basename(entry.metadata_file) for entry in latest.metadata_log}
+    earlier = [storage.basename(entry.metadata_file) for entry in latest.metadata_log]
     strays = [name for _, name in versions if name not in earlier]
 
-    def is_successor(name: str) -> bool:
+    def is_later(name: str) -> bool:
         # Creating a table "if it does not exist" leaves a file too, but one without a snapshot.
         other = _metadata(f"{root}/metadata/{name}")
-        is_later = other.snapshots and other.last_updated_ms > latest.last_updated_ms
-        return bool(is_later and other.table_uuid != latest.table_uuid)
+        return bool(other.snapshots and other.last_updated_ms > latest.last_updated_ms)
 
     rivals = [name for number, name in versions if number == last]
-    rivals += filter(is_successor, dict.fromkeys(strays[:_PROBED] + strays[-_PROBED:]))
+    rivals += filter(is_later, dict.fromkeys(strays[:_PROBED] + strays[-_PROBED:]))
+    # A writer whose commit fails removes its manifests, and leaves the metadata file.
+    if (snapshot := latest.current_snapshot()) and not storage.stat(
+        path := files.path(snapshot.manifest_list)
+    ):
+        rivals += (f"{name}, since {path} is missing" for name in earlier[-1:])
+    if storage.stat(path := f"{root}/metadata/version-hint.text"):
+        hint = storage.read_bytes(path).decode().strip()
+        if hint not in (str(last), head, head.partition(".")[0]):
+            rivals.append(f"{hint!r}, which version-hint.text names")
     if rivals:
         raise SourceError(
             f"{root} does not show which of its versions is current: {head} or "
