@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardwright import storage
-from shardwright.conversion import media_features, receipts, resolve_schema
+from shardwright.conversion import local_staging, media_features, receipts, resolve_schema
 from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.list_files import no_records
@@ -142,6 +142,7 @@ def draft_plan(
         plan, sample = resolve_schema.with_features(job, plan), read_extents(extents)
         first = media_sample.first_rows(sample)
         with job.reading((piece.unit for piece in first), again=True):
+            storage.fetch_ahead()
             plan = sized(job, plan, job.source(plan.format), first)
         plan = dataclasses.replace(plan, shuffles_rows=selection.shuffles_rows)
     elif not base.kept_spans:
@@ -293,6 +294,8 @@ def settle_plan(
     job: Job, draft: Plan, pages: list[Discovered]
 ) -> tuple[Plan, list[tuple[int, int, int]]]:
     """The finished plan, and the numbers of its pages of tasks."""
+    if draft.inputs:
+        local_staging.after_map(job)
     task_pages, found, _ = merge_discovered(pages)
     with changes.telling_loss(draft.base.overwrite_loss):
         plan = resolve_schema.with_schema(job, draft, found) if draft.rows else draft

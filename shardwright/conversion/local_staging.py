@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from shardwright import storage
@@ -26,20 +26,36 @@ _MOST_SECONDS = 600
 """Of work that is lost with the machine."""
 _KEPT_SECONDS = 24 * 3600
 _RUN, _FILES = "run", "files"
+_waiting: dict[str, Callable[[], object]] = {}
 
 
 @contextlib.contextmanager
 def held_locally(job: Job) -> Iterator[None]:
-    """Not for a job with the user's function, whose worker processes use staging too."""
+    """The worker processes of the user's function use staging too, so see `after_map`."""
     if not (storage.is_remote(job.output) and job.on_one_machine):
         yield
         return
     address = f"{job.output} {objects.endpoint_of(job.output)}".encode(errors="surrogateescape")
     own = f"{_PREFIX}{hashlib.sha256(address).hexdigest()[:16]}-"
     _settle_killed_runs(job, own)
-    if job.code or (room := job.options.local_disk) == 0:
+    with contextlib.ExitStack() as stack:
+        if job.options.local_disk != 0 and job.code:
+            _waiting[job.id] = lambda: stack.enter_context(_held(job, own))
+            stack.callback(_waiting.pop, job.id, None)
+        elif job.options.local_disk != 0:
+            stack.enter_context(_held(job, own))
         yield
-        return
+
+
+def after_map(job: Job) -> None:
+    """From here on, only this process uses staging."""
+    if begin := _waiting.pop(job.id, None):
+        begin()
+
+
+@contextlib.contextmanager
+def _held(job: Job, own: str) -> Iterator[None]:
+    room = job.options.local_disk
     until = math.inf if room else time.monotonic() + _MOST_SECONDS
     folder = Path(tempfile.mkdtemp(prefix=own))
     room = room or min(_MOST_BYTES, shutil.disk_usage(folder).free // 2)
@@ -48,6 +64,8 @@ def held_locally(job: Job) -> Iterator[None]:
         (folder / _RUN).write_text(storage.basename(job.staging))
         try:
             held = overlay.Overlay(job.staging, str(folder / _FILES), room, until)
+            if job.code:
+                held.take_in()
             with objects.overlaid(job.staging, held):
                 yield
         finally:

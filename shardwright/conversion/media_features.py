@@ -1,6 +1,7 @@
 """The steps of a run's schema at which images, and other media, have a say."""
 
 import re
+from typing import Any
 
 from shardwright import storage
 from shardwright.codecs import signatures
@@ -11,6 +12,7 @@ from shardwright.schemas.features.struct import features_in, with_each
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Piece, Source
 from shardwright.sources.media_sample import MediaSample
+from shardwright.storage.threads import map_waiting
 
 Features = dict[str, Feature]
 _LIKE_A_PATH = re.compile(r".{1,1000}\.[A-Za-z]\w{0,11} *|[^ ]{0,500}/[^ ]{1,500}")
@@ -48,12 +50,20 @@ def notes_on_paths(job: Job, source: Source, pieces: list[Piece], features: Feat
     if job.code and any(features_in(features, Media)):
         features = {name: one for name, one in features.items() if name != "path"}
     sample, notes = MediaSample(source, pieces, _asked(job)), []
-    for path, cells in sample.candidates(features, is_eager=True).items():
+    candidates = sample.candidates(features, is_eager=True)
+
+    def first_file(cells: list[Any]) -> Any:
         named = {cell.text: cell for cell in cells if hasattr(cell, "text")}
         likely = [cell for text, cell in named.items() if _LIKE_A_PATH.fullmatch(text)]
         tried = likely[:_MOST_LOOKUPS] or list(named.values())[:1]
         # Another bucket is never asked on a guess, so its addresses are taken on trust.
-        if file := next((c for c in tried if storage.is_remote(c.text) or c.exists()), None):
+        return next((c for c in tried if storage.is_remote(c.text) or c.exists()), None)
+
+    found = map_waiting(
+        first_file, candidates.values(), pieces[0].unit.files[0].path if pieces else ""
+    )
+    for path, file in zip(candidates, found, strict=True):
+        if file:
             spec = f"{{type: {signatures.family_of(file.text) or 'file'}}}"
             for name in reversed(path[1:]):
                 spec = f"{{fields: {{{name}: {spec}}}}}"

@@ -15,10 +15,10 @@ from shardwright.dataset.manifest import (
     MANIFEST,
     SPAN_NAME,
     Manifest,
-    is_dataset,
     ledger_name,
+    manifest_bytes_in,
+    manifest_in,
     parse_manifest,
-    read_manifest,
     timestamp,
 )
 from shardwright.errors import OutputError, count
@@ -39,11 +39,10 @@ _SILENCE_NS = 24 * 3600 * 10**9
 
 def read_base(job: Job) -> bytes | None:
     """The manifest that this run builds on or replaces, if there is one and it may."""
-    if not is_dataset(job.output):
+    if (base := manifest_bytes_in(job.output)) is None:
         if storage.stat(job.output):
             raise OutputError(f"the output {job.output} is a file. Choose a folder.")
         return None
-    base = storage.read_bytes(storage.join(job.output, MANIFEST))
     spans = parse_manifest(base, job.output).spans
     if not (job.options.overwrite or job.options.incremental):
         records = sum(split.records for span in spans for split in span.splits.values())
@@ -158,7 +157,7 @@ def _dead_runs(job: Job) -> dict[str, str]:
 
 def _retired(job: Job) -> list[str]:
     """Those whose time has come."""
-    if not is_dataset(job.output) or not (manifest := read_manifest(job.output)).retired:
+    if not (manifest := manifest_in(job.output)) or not manifest.retired:
         return []
     now, present = timestamp(), set(storage.children(job.output))
     due = (name for name in manifest.retired if manifest.kept_until.get(name, "") < now)
@@ -232,9 +231,10 @@ def _remove_unpublished(output: str, run_ids: set[str]) -> None:
     if storage.is_remote(output):
         # S3 bills for their parts, which no listing shows.
         objects.abort_uploads(output, lambda key: any(f"-{one}" in key for one in run_ids))
-    if not (names := storage.children(output)):
+    names = [name for name in storage.children(output) if any(one in name for one in run_ids)]
+    if not names:
         return
-    manifest = read_manifest(output) if MANIFEST in names and is_dataset(output) else None
+    manifest = manifest_in(output)
     published = [*(span.name for span in manifest.spans), *manifest.retired] if manifest else []
     ledgers = tuple(set(map(ledger_name, run_ids)) - {manifest and manifest.ledger})
     for name in names:

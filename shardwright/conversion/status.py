@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from shardwright import storage
 from shardwright.conversion import staging
 from shardwright.conversion.job import Job
-from shardwright.dataset.manifest import Manifest, is_dataset, read_manifest
+from shardwright.dataset.manifest import Manifest, manifest_in
 
 OPEN = "open"
 RESULT = "result.json"
@@ -33,9 +33,8 @@ def write(job: Job, mark: str, data: bytes) -> None:
 
 def published(job: Job) -> Manifest | None:
     """The manifest, if this run wrote it or it holds this run's span."""
-    if not is_dataset(job.output):
+    if not (manifest := manifest_in(job.output)):
         return None
-    manifest = read_manifest(job.output)
     ours = manifest.run_id == job.id or any(
         span.name.endswith(job.id) for span in manifest.originals
     )

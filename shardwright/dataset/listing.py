@@ -20,6 +20,7 @@ from shardwright.errors import SourceError, count, is_passing
 from shardwright.storage import File, objects
 from shardwright.storage.archives import paths as archived
 from shardwright.storage.paths import on_disk
+from shardwright.storage.threads import map_ahead
 
 _NO_DATA = re.compile(
     r"(?P<unfinished>_temporary|_staging|_tmp(\..*)?|beam-temp-.*|_impala_insert_staging|__magic.*"
@@ -257,7 +258,7 @@ class Walk:
         reasons = (_why_not(name, rules, name.startswith(".")) for name in names)
         return next(filter(None, reasons), None)
 
-    def _walk(self, place: _Place) -> Iterator[Walked]:
+    def _walk(self, place: _Place, found: list[tuple[str, Any]] | None = None) -> Iterator[Walked]:
         folder, real, number = place.folder, storage.real_path(place.folder), place.key[0]
         if place.is_linked and any(
             (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above
@@ -266,7 +267,7 @@ class Walk:
         dataset = storage.parent(real) if is_span(storage.basename(real)) else real
         if self._reach.output == dataset:
             return self._leave_out(place.key, folder, "the output of this run")
-        found = _entries(folder)
+        found = _entries(folder) if found is None else found
         if opened := self._reach.opened:
             self._leave_out_replaced(place.key, folder)
             found = [(n, path if (path := f"{folder}/{n}") in opened else e) for n, e in found]
@@ -276,6 +277,12 @@ class Walk:
             yield from [(number, head, 0, False)] * (place.key >= self._start)
             return None
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
+        # A store is asked for the next few folders at once.
+        within = self._within(place.key, found) if takes_all and storage.is_remote(folder) else ()
+        early = {
+            e: None for n, e in within if isinstance(e, str) and _why_not(n, rules, False) is None
+        }
+        ahead = zip(early, map_ahead(_entries, early, 8), strict=True)
         for name, entry in self._within(place.key, found):
             wanted = place.wanted if takes_all else _after(place.wanted, name)
             is_folder = _is_folder(entry)
@@ -298,7 +305,8 @@ class Walk:
             if is_folder:
                 key, above = (*place.key, name), (*place.above, real)
                 inner = _Place(os.fspath(entry), key, wanted, rules, is_linked, above)
-                yield from self._walk(inner)
+                listed = (own for path, own in ahead if path == entry)
+                yield from self._walk(inner, next(listed) if entry in early else None)
             elif not is_local:
                 yield (
                     number,

@@ -241,10 +241,24 @@ def is_dataset(folder: str) -> bool:
     return storage.stat(storage.join(folder, MANIFEST)) is not None
 
 
+def manifest_bytes_in(folder: str) -> bytes | None:
+    """In a bucket, by one request."""
+    if not storage.is_remote(folder) and not is_dataset(folder):
+        return None
+    try:
+        return storage.read_bytes(storage.join(folder, MANIFEST))
+    except FileNotFoundError:
+        return None
+
+
 def read_manifest_bytes(folder: str) -> bytes:
-    if not is_dataset(folder):
+    if (data := manifest_bytes_in(folder)) is None:
         raise OutputError(f"{folder} is not a data set: it has no {MANIFEST}. Check the path.")
-    return storage.read_bytes(storage.join(folder, MANIFEST))
+    return data
+
+
+def manifest_in(folder: str) -> Manifest | None:
+    return None if (data := manifest_bytes_in(folder)) is None else parse_manifest(data, folder)
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 from shardwright import storage
 from shardwright.dataset.manifest import MANIFEST, SPAN_NAME, read_manifest
 from shardwright.errors import SourceError
+from shardwright.storage.threads import map_waiting
 
 _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 _COMMIT = r"\d{20}\.json"
@@ -75,13 +77,13 @@ def table_root(head: str) -> str:
 
 def marks_in(folder: str) -> list[str]:
     """The names that matter in a folder above a source, which may be too large to list."""
-    paths = {name: storage.join(folder, name) for name in (*_FOLDER_MARKS, MANIFEST)}
+
+    def is_there(name: str) -> object:
+        return (storage.stat if name == MANIFEST else storage.is_folder)(storage.join(folder, name))
+
+    names = (*_FOLDER_MARKS, MANIFEST)
     try:
-        return [
-            name
-            for name, path in paths.items()
-            if (storage.stat if name == MANIFEST else storage.is_folder)(path)
-        ]
+        return list(itertools.compress(names, map_waiting(is_there, names, folder)))
     except PermissionError:
         # Leave to read a source need not reach the folders above it.
         return []

@@ -3,6 +3,7 @@
 from shardwright.storage.archives.members import is_archive, unpacked_name
 from shardwright.storage.archives.paths import (
     children,
+    fetch_ahead,
     has_changed,
     is_folder,
     is_on_disk,
@@ -42,6 +43,7 @@ __all__ = [
     "children",
     "create",
     "drop_cache",
+    "fetch_ahead",
     "glob",
     "has_changed",
     "is_archive",

@@ -136,9 +136,8 @@ def remove_if_empty(folder: str) -> None:
     if not is_remote(folder):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
-    elif not children(folder):
-        # All there can be is a placeholder.
-        objects.remove(folder + "/")
+    else:
+        objects.remove_if_empty(folder)
 
 
 @contextlib.contextmanager
@@ -147,8 +146,8 @@ def local_copy(path: str) -> Iterator[str]:
     if not is_remote(path):
         yield path
         return
-    with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy, open_input(path) as file:
-        shutil.copyfileobj(file, copy, 16 << 20)
+    with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
+        copy.writelines(objects.RangedFile(path).blocks())
         copy.flush()
         yield copy.name
 

@@ -13,6 +13,7 @@ from typing import Any
 from shardwright.storage import versions
 from shardwright.storage.bucket import RangeError, StoreBucket, Upload
 from shardwright.storage.paths import File
+from shardwright.storage.threads import map_ahead
 
 _LEAST_READ = 64 << 10
 _MOST_READ_AHEAD = 8 << 20
@@ -131,6 +132,15 @@ def remove(path: str) -> None:
         bucket.delete(key)
 
 
+def remove_if_empty(folder: str) -> None:
+    """All there can be is a placeholder."""
+    bucket, prefix = locate(_as_prefix(folder))
+    with contextlib.suppress(FileNotFoundError):
+        files, folders, following = bucket.page(prefix, "/", 2, None)
+        if [file.path for file in files] == [bucket.root + prefix] and not (folders or following):
+            bucket.delete(prefix)
+
+
 def remove_tree(folder: str, start: str) -> None:
     bucket, prefix = locate(_as_prefix(folder))
     with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(32) as pool:
@@ -181,6 +191,11 @@ class RangedFile(io.RawIOBase):
             data += self._held[: stop - missing]
         self._position = stop
         return data
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of it, with the next block or two on their way."""
+        starts = range(0, self.size, _PART)
+        return map_ahead(lambda at: self.fetch(at, min(at + _PART, self.size)), starts, 2)
 
     def fetch(self, start: int, stop: int) -> bytes:
         data = self._versions.read(self._bucket, self._key, start, stop)

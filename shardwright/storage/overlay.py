@@ -92,6 +92,13 @@ class Overlay(StoreBucket):
                 self._room += file.size
                 files.remove(self._path(key))
 
+    def take_in(self) -> None:
+        """Learns of the objects that are in the folder already."""
+        for page in self.store.pages(self._prefix, delimiter=""):
+            for file in page.files:
+                key = file.path.removeprefix(self.root)
+                self._folders[parent(key)][key] = file
+
     def reserve(self, nbytes: int) -> bool:
         """Once it has refused, it always does, so that a task's files lie with its receipt."""
         with self._lock:

@@ -8,11 +8,20 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from shardwright.storage.paths import is_remote
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 8
 """One thread reads the frames for all of them, and cannot feed more."""
+
+
+def map_waiting(
+    work: Callable[[Item], Result], items: Iterable[Item], path: str
+) -> Iterator[Result]:
+    """`map` for small requests about `path`, of which a store is sent many at once."""
+    return map_ahead(work, items, 16) if is_remote(path) else map(work, items)
 
 
 def map_ahead(

@@ -24,6 +24,12 @@ class Versions:
         """Those whose bytes were of the expected version. A later change does no harm."""
         self._downloads, self._keeps = downloads.of_jobs.get(job_id), keeps
 
+    def worth_keeping(self) -> list[str]:
+        """The paths of those that a first read would fetch whole and keep."""
+        kept = self._downloads if self._keeps else None
+        small = (one for one in self.expected.values() if 0 < one.size <= _MOST_KEPT_BYTES)
+        return [one.path for one in small if kept and kept.has_room(one.size)]
+
     def read(
         self, bucket: StoreBucket, key: str, start: int, stop: int | None, learns: bool = False
     ) -> bytes:

@@ -62,6 +62,25 @@ def test_each_shard_is_uploaded_once(counted, source, out, temporary, options):
 
 
 @only_gs
+def test_shards_of_the_users_function_are_uploaded_once(counted, source):
+    options = {"map_batches": lambda rows: rows, "workers": 1, "verify": False}
+    result = sw.convert(source, target := f"{counted.folder}/out", **options)
+
+    assert not [one for one in counted.requests if one.is_copy]
+    assert (result.records, storage.children(target)) == (2000, ["manifest.json", result.span])
+
+
+def test_a_failed_run_leaves_its_work_in_the_bucket(any_store, source, temporary):
+    options = {"schema": {"features": {"user": {"dtype": "bool"}}}, "verify": False}
+    with pytest.raises(sw.BadRecordsError):
+        sw.convert(source, any_store, **options)
+
+    assert not list(temporary.glob("shardwright*"))
+    assert "rejected.jsonl" in map(storage.basename, files_in(any_store))
+    assert sw.convert(source, any_store, max_errors=2000, **options).reused_tasks == 1
+
+
+@only_gs
 @pytest.mark.parametrize("room", [0, 400_000])
 def test_what_finds_no_room_waits_in_the_bucket(counted, source, out, temporary, monkeypatch, room):
     monkeypatch.setattr(objects, "_PART", 256 << 10)

@@ -12,6 +12,7 @@ from shardwright.storage import files, objects, versions
 from shardwright.storage.archives import scratch
 from shardwright.storage.archives.members import SUFFIX, is_archive
 from shardwright.storage.paths import File, is_remote
+from shardwright.storage.threads import map_ahead
 
 if TYPE_CHECKING:
     from shardwright.storage.archives.archive import Archive
@@ -129,6 +130,18 @@ def open_input(path: str) -> pa.NativeFile:
 
 def read_bytes(path: str) -> bytes:
     return found[0].read(found[1]) if (found := locate(path)) else files.read_bytes(path)
+
+
+def fetch_ahead() -> None:
+    """Inside `as_listed`: fetches all at once the small objects that the job keeps."""
+
+    def fetch(path: str) -> None:
+        # Whoever reads it reports it.
+        with contextlib.suppress(FileNotFoundError):
+            if not leads_into_archive(path):
+                objects.read(path, 0, 1)
+
+    list(map_ahead(fetch, known.worth_keeping()[:32] if (known := versions.current()) else (), 16))
 
 
 def read_head(path: str, size: int) -> bytes:
