@@ -104,7 +104,13 @@ def _with_splits_named(source: Any) -> Any:
 
 def _resolved(paths: Any, base: str) -> tuple[str, ...]:
     names = paths if isinstance(paths, list | tuple) else [paths]
-    return tuple(dict.fromkeys(listing.resolve(name, base) for name in names))
+    found = tuple(dict.fromkeys(listing.resolve(name, base) for name in names))
+    if len(found) == 1 and found[0].lower().endswith((".yaml", ".yml")):
+        from shardwright.sources.detection import yolo_layout, yolo_names
+
+        if (file := storage.stat(found[0])) and yolo_names.is_config(file):
+            return tuple(yolo_layout.sources_of(file))
+    return found
 
 
 def _as_flags(options: Sequence[str] | dict[str, Any] | str) -> list[str]:

@@ -1,6 +1,7 @@
 """The summary's line of Python that gives batches to train on, and what would make them better."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from shardwright import storage
@@ -10,6 +11,12 @@ from shardwright.schemas.features import NULL
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema, names_in
 from shardwright.schemas.targets import target_of
+
+_OBJECTS = "image/object/"
+_COORDINATES = re.compile(
+    r"(?<![a-z])(b?box(es)?|[xy]_?(min|max)|keypoints?|landmarks?|polygons?)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def load_line(output: str, manifest: Manifest) -> str:
@@ -33,6 +40,18 @@ def load_line(output: str, manifest: Manifest) -> str:
     return f"ds = shardwright.load({arguments})"
 
 
+def _unmoved_coordinates(schema: Schema) -> Iterator[str]:
+    """A table does not say whether they are pixels or fractions."""
+    features = schema.features.values()
+    if any(getattr(one, "resize", None) or getattr(one, "rotate", 0) for one in features):
+        keys = (leaf.key for leaf in leaves(schema) if not leaf.is_mask)
+        if found := [key for key in keys if _COORDINATES.search(key) and _OBJECTS not in key]:
+            yield (
+                f"The images were resized or rotated, but {some(found)} kept the source's values. "
+                "Only the boxes of COCO, Pascal VOC and YOLO follow their images."
+            )
+
+
 def training_notes(folder: str, schema: Schema) -> Iterator[str]:
     """`folder` is that of the new span."""
     label = target_of(schema.features) or ""
@@ -42,10 +61,13 @@ def training_notes(folder: str, schema: Schema) -> Iterator[str]:
             f"{label} is text, which no loss takes. If it holds classes, store their ids with "
             f"`{label}: {{type: label}}` in --schema."
         )
+    yield from _unmoved_coordinates(schema)
+    # The number of objects varies, whatever a sample shows.
     lists = {
         name: one
         for name, one in schema.features.items()
         if one.type == "tensor" and one.shape.count(None) == 1 and not schema.group_by
+        if not name.startswith(_OBJECTS)
     }
     if not lists:
         return

@@ -43,6 +43,10 @@ def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:
         notes.append(f"The files for TensorFlow Datasets were left out: {why}.")
     else:
         texts |= tfds.files(leaves, finished.shards)
+        if keys := tfds.omitted(leaves):
+            notes.append(
+                f"The files for TensorFlow Datasets omit what it cannot read: {', '.join(keys)}."
+            )
     numbers = statistics(merged, leaves)
     drift = compare(finished.baseline, numbers) if finished.baseline else None
     texts[STATISTICS] = _feature_a_line(numbers, drift)

@@ -50,6 +50,12 @@ def _described(leaves: list[Leaf]) -> list[Leaf]:
     return [leaf for leaf in leaves if not leaf.key.startswith(unread)]
 
 
+def omitted(leaves: list[Leaf]) -> list[str]:
+    """The features that its files do not describe."""
+    described = {leaf.key for leaf in _described(leaves)}
+    return [leaf.key for leaf in leaves if leaf.key not in described and not leaf.is_mask]
+
+
 def _leaf_obstacle(leaf: Leaf) -> str | None:
     if leaf.optional or (leaf.omitted and leaf.raw):
         return "it has no way to mark a null"

@@ -21,6 +21,7 @@ from shardwright.errors import SourceError, count, some
 from shardwright.schemas import arrays
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
+from shardwright.schemas.path_templates import columns_in
 from shardwright.schemas.schema import names_in
 from shardwright.sources import csv_edges, csv_rows, csv_scans, csv_types
 from shardwright.sources.base import (
@@ -35,8 +36,9 @@ from shardwright.sources.base import (
 from shardwright.sources.batches import column_of
 from shardwright.sources.csv_dialects import Settings
 from shardwright.sources.csv_rows import ALIGNED, BLOCK_BYTES, STAND_IN, Dialect
-from shardwright.sources.csv_types import THOUSANDS, Guess
+from shardwright.sources.csv_types import DECIMAL_COMMA, THOUSANDS, Guess
 from shardwright.sources.named_files import files_near, leads_to_file
+from shardwright.sources.path_columns import columns_of
 from shardwright.sources.ranges import RangedSource
 
 _MOST_MARKS = 1024
@@ -112,8 +114,12 @@ class Csv(RangedSource):
         marks = [*marks[: -1 : 1 + len(marks) // _MOST_MARKS], marks[-1]]
         columns = [(name, one) for name, one in zip(names, guesses, strict=True) if name]
         features: dict[str, Feature | str] = {}
+        ids = {n for one in columns_of(unit, self.declared) for n in columns_in(one.template)}
         for name, one in columns:
             specs = self.declared.specs_for(name).values()
+            if name in ids and one.kind in ("float64", DECIMAL_COMMA):
+                # 1.10 and 1.1 name two files.
+                one = dataclasses.replace(one, kinds=frozenset())
             if name in self._lists:
                 one = dataclasses.replace(one, kinds=frozenset(), has_values=True, has_nulls=False)
             typing = (spec for spec in specs if "dtype" in spec or "parse" in spec)

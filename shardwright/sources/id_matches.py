@@ -81,6 +81,14 @@ class Stems:
             before = name[:start].removesuffix(f"{folder}/") if folder else name[:start]
             if name.startswith(before + value) and before[-1:] in ("", "/"):
                 yield (before, name[len(before) + len(value) :]), name
+        # The mask of a.jpg is seldom a JPEG.
+        if not folder and any(
+            type_of(name) == "image" and name.endswith(key) for name in names or ()
+        ):
+            taken = set(map(posixpath.dirname, filter(is_mask, names or ())))
+            for name in filter(is_mask, self._names.get(key.rpartition(".")[0], ())):
+                if posixpath.dirname(name) not in taken:
+                    yield (name[: name.rfind("/") + 1], ""), name
 
     def matches(
         self, table: str, split: str | None, columns: Mapping[str, Mapping[str, int]]
@@ -130,6 +138,15 @@ class Stems:
         if 2 * named <= sum(rows.values()):
             return False
         return named == len(ids) or self.is_no_chance(places.values())
+
+    def peers(self, names: Collection[str]) -> int:
+        """How many files lie in their folders, or in those beside them in the same split."""
+
+        def place(folder: str) -> tuple[str, str | None]:
+            return posixpath.dirname(folder), split_at(f"{folder}/")
+
+        places = set(map(place, set(map(posixpath.dirname, names))))
+        return sum(files for folder, files in self._folders.items() if place(folder) in places)
 
     def is_no_chance(self, files_by_id: Collection[Mapping[str, str]]) -> bool:
         """Numbers match by chance, unless they name most of the files in their folders."""

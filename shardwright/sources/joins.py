@@ -19,7 +19,7 @@ from shardwright.errors import SourceError, count, some
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Media, Tensor
-from shardwright.schemas.split_names import hint_of, split_of
+from shardwright.schemas.split_names import hint_of, split_of, splits_of, without_split
 from shardwright.sources import layout_columns, path_columns, registry
 from shardwright.sources.base import Listed, Piece, Replay, Source, Unit
 from shardwright.sources.batches import read_batches
@@ -35,6 +35,8 @@ _TABLE_BYTES, _BYTES_A_FILE = 256 << 20, 64 << 10
 _FIRST_ROWS = 200
 _METADATA = re.compile(r"(^|/)metadata\.[^/]+$")
 _FILE_NAME = re.compile(r"(?:(.+)_)?file_name(s?)")
+_MAIN_TABLE = re.compile(r"(labels?|metadata|annotations?)?", re.IGNORECASE)
+"""Its name, without any split."""
 _SUBMISSION = re.compile(r"submission[^/]*$", re.IGNORECASE)
 
 
@@ -78,13 +80,17 @@ def choose(
     except SourceError as error:
         try:
             format, refusal = registry.choose(rest, named), error
-        except SourceError:
-            raise error from None
+        except SourceError as several:
+            # Downloads often add the same data as TFRecords, or a spreadsheet about it.
+            formats = set(several.details.get("formats", ())) - {"tfrecord"}
+            if len(formats) != 1 or any(kind.sample[0].given for kind in kinds.values()):
+                raise error from None
+            format, refusal = formats.pop(), error
     kind = registry.source_named(format)
     is_table = (
         kind.is_table and not kind.joins_files and not any(map(kind.has_suffix, joins.suffixes))
     )
-    if is_table and _Joiner(source_of(format), listing, joins).joins(may_add):
+    if is_table and _Joiner(source_of(format), listing, joins, bool(named)).joins(may_add):
         return format, rest, joins
     if refusal:
         raise refusal
@@ -128,8 +134,10 @@ class _Table:
 
 
 class _Joiner:
-    def __init__(self, source: Source, listing: Listing, joins: Joins) -> None:
+    def __init__(self, source: Source, listing: Listing, joins: Joins, is_chosen: bool) -> None:
         self._source, self._listing, self._joins = source, listing, joins
+        self._is_chosen = is_chosen
+        """Whether the user has said that the tables hold the records."""
         self._named: dict[str, set[str]] = {}
         """By table, the files that it names."""
 
@@ -150,6 +158,7 @@ class _Joiner:
         spare = {u.name for u in units if _SUBMISSION.search(u.name) and not listed[u.name].given}
         kept = [unit for unit in units if unit.name not in spare] or units
         tables = [_Table(source, unit, listed[unit.name].alias) for unit in kept]
+        self._is_chosen |= any(listed[unit.name].given for unit in kept)
         if source.declared.paths:
             for table in tables:
                 self._add_paths(table, table.values(source.declared.paths).values())
@@ -206,6 +215,8 @@ class _Joiner:
         if not (first := next(filter(None, matches.values()), None)):
             return False
         _refuse_borrowed(tables, matches)
+        if not self._is_chosen and first[0].column not in self._source.features:
+            self._refuse_side_tables({name: own for name, own in matches.items() if own})
         for table in tables:
             # Its files are missing, which its rows will say.
             like = [one._replace(files={}) for one in first if one.column in table.features]
@@ -217,6 +228,23 @@ class _Joiner:
                 )
         self._divide([table for table in tables if table.name in self._named])
         return True
+
+    def _refuse_side_tables(self, matches: dict[str, list[Match]]) -> None:
+        """A list of a few duplicates or damaged files must not take the place of the data set."""
+        stems = (storage.basename(name).partition(".")[0] for name in matches)
+        if any(_MAIN_TABLE.fullmatch(without_split(stem)) for stem in stems):
+            return
+        found = (one for own in matches.values() for one in own)
+        named = {name for one in found for name in one.files.values()}
+        kinds = set(map(type_of, named))
+        peers = Stems(name for name in self._files() if type_of(name) in kinds).peers(named)
+        if 2 * len(named) <= peers:
+            other = "audio" if "audio" in kinds else "images" if "image" in kinds else "files"
+            raise SourceError(
+                f"the rows of {some(matches)} name only {len(named):,} of {count(peers, 'file')}; "
+                f"nothing was published.\nFor those rows with their files, add --format "
+                f"{self._source.name}. For a record of each file, add --format {other}."
+            )
 
     def _parked(self, table: _Table, match: Match) -> str:
         """Named by its content, so that the same source gives the same tasks."""
@@ -252,9 +280,13 @@ class _Joiner:
                 columns[-1] = columns[-1]._replace(splits=splits)
 
     def _account(self, tables: list[str]) -> None:
-        joins, named = self._joins, set().union(*self._named.values())
-        made = (one for own in joins.columns.values() for one in own if one.type != TEXT)
-        if told := list(dict.fromkeys(f"{one.template} as {one.name}" for one in made)):
+        joins, splits = self._joins, dict(zip(self._named, splits_of([*self._named]), strict=True))
+        # A table in no split is left out later, unless the arguments name the splits.
+        read = [name for name in splits if splits[name] or any(self._listing.reach.roles)]
+        named = set().union(*(self._named[name] for name in read))
+        made = (one for name in read for one in joins.columns.get(name, ()) if one.type != TEXT)
+        ways = (f"{one.template}{' and the like' * bool(one.moved)} as {one.name}" for one in made)
+        if told := list(dict.fromkeys(ways)):
             joins.notes.append(f"Read {some(told)}. A schema's `path` can say otherwise.")
         joins.left_out = [name for name in tables if name not in self._named]
         if joins.left_out:

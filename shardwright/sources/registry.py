@@ -173,8 +173,9 @@ def _several_kinds(found: dict[str, Kind], readable: list[str]) -> SourceError:
         remedy = f"Choose with {formats}, which leaves the rest out, or name the files to read."
         if found.keys() & _MEDIA and any(source_named(name).is_table for name in readable):
             remedy += (
-                "\nTo store a table's rows with their files, choose the table's format, and "
-                'declare their paths with --schema, as in image: {path: "images/{id}.jpg"}.'
+                "\nTo store a table's rows with their files, choose the table's format. Unless a "
+                "column holds the files' stems, also declare their paths with --schema, as in "
+                'image: {path: "images/{id}.jpg"}.'
             )
     return SourceError(
         f"the source holds {len(found)} kinds of data; nothing was published.\n{lines}{remedy}",

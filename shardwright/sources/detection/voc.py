@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 from shardwright import storage
 from shardwright.codecs.image.feature import Mask
 from shardwright.codecs.signatures import has_image_suffix, read_head
+from shardwright.errors import SourceError, some
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
 from shardwright.schemas.features.media import column_of_paths
-from shardwright.schemas.split_names import hint_of
+from shardwright.schemas.split_names import hint_of, split_of
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -54,7 +55,7 @@ class Voc(Detection):
         return len(sample) * any(re.search(rb"<annotation[\s>]", head) for head in heads)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        annotations, lists, rasters = [], [], []
+        annotations, lists, rasters, texts = [], [], [], []
         for listed in files:
             if self.has_suffix(listed.name):
                 annotations.append(listed)
@@ -64,6 +65,8 @@ class Voc(Detection):
                 rasters.append(listed)
             else:
                 ignored[suffix_of(listed.name)] += 1
+                if suffix_of(listed.name) == ".txt" and split_of(stem_of(listed.name)):
+                    texts.append(listed.name)
         owed = Counter(stem_of(one.name) for one in annotations)
         keys = {image_key(one.name) for one in annotations}
         masks: dict[str, dict[tuple[str, str], File]] = {}
@@ -89,6 +92,12 @@ class Voc(Detection):
             one.split or (named[entry] if entry else hint_of(one.name).folder)
             for one, entry in zip(annotations, entries, strict=True)
         ]
+        if not any(splits) and not self.features and len(texts) > 1:
+            raise SourceError(
+                f"{some(texts)} may divide the images into splits; nothing was published.\n"
+                "For those splits, list each image's name in ImageSets/Main/train.txt and the "
+                "like. To take all the images as one set, give the source as train=FOLDER."
+            )
         default = base.UNLISTED if any(splits) else ""
         for listed, split in zip(annotations, splits, strict=True):
             own, note = [listed.file], dict.fromkeys(sorted(masks), 0)

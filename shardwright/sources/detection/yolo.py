@@ -63,7 +63,7 @@ class Yolo(Detection):
         if not images and not self.features:
             raise SourceError(
                 "the source holds no image; nothing was published.\nGive the folder that holds "
-                "both the images and the labels of a YOLO set, not its data.yaml or its labels."
+                "both the images and the labels of a YOLO set, or a data.yaml that names them."
             )
         labels, others = _paired(images, texts)
         splits = yolo_layout.splits_of(images, configs, others, ignored)

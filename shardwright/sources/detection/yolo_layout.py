@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from shardwright import storage
 from shardwright.codecs.signatures import has_image_suffix
@@ -15,7 +15,7 @@ from shardwright.sources.detection.yolo_names import read_config
 from shardwright.storage import File
 
 IMAGES = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
-LABELS = re.compile(r"labels?|annotations?", re.IGNORECASE)
+LABELS = re.compile(r"(yolo[_-]?)?(labels?|ann(s|ots?|otations?)?)([_-]?yolo)?", re.IGNORECASE)
 
 
 def is_in(kind: re.Pattern[str], name: str) -> bool:
@@ -61,6 +61,42 @@ def _outside_source(folder: str) -> Iterator[File]:
         yield from filter(yolo_names.is_config, filter(None, files))
 
 
+def sources_of(config: File) -> list[str]:
+    """A data.yaml, with the folders of images and of labels that it names."""
+    found = [config.path]
+    for split, entries in read_config(config).splits.items():
+        for entry in entries:
+            if place := _find(config, entry, _exists):
+                found += _with_labels(place) if storage.is_folder(place) else _in_list(place)
+            elif split != "test":  # Roboflow names one whether there is one or not.
+                raise SourceError(
+                    f"{config.path} names {entry!r} for {split}, which is not there; nothing was "
+                    "published.\nCorrect it or `path`, or give the set's folder as the source."
+                )
+    return list(dict.fromkeys(found))
+
+
+def _exists(path: str) -> bool:
+    return storage.is_folder(path) or storage.stat(path) is not None
+
+
+def _with_labels(folder: str) -> list[str]:
+    above, found, below = f"{folder}/".rpartition("/images/")
+    labels = f"{above}/labels/{below}".rstrip("/")
+    return [folder, labels] if found and storage.is_folder(labels) else [folder]
+
+
+def _in_list(path: str) -> list[str]:
+    """A list of images, with their folders."""
+    with reading(path, "a list of images", ValueError):
+        lines = yolo_names.text_of(storage.stat(path) or File(path, 0, 0)).splitlines()
+    found, start = [path], storage.parent(path)
+    for folder in dict.fromkeys("/".join(parts[:-1]) for parts in map(_parts, lines) if parts):
+        places = (storage.join(start, ending) for ending in _endings(folder.split("/")))
+        found += _with_labels(next(filter(storage.is_folder, places), start).rstrip("/"))
+    return found
+
+
 def splits_of(
     images: list[Listed], configs: list[File], texts: list[Listed], ignored: Counter[str]
 ) -> dict[str, str]:
@@ -68,10 +104,14 @@ def splits_of(
     folders = {storage.parent(one.file.path) for one in images}
     lists = {one.file.path: one for one in texts}
     named = dict[str, str]()
+
+    def is_listed(path: str) -> bool:
+        return path in lists or any(_is_below(folder, path) for folder in folders)
+
     for config in configs:
         for split, entries in read_config(config).splits.items():
             for entry in entries:
-                if place := _find(storage.parent(config.path), entry, {*folders, *lists}):
+                if place := _find(config, entry, is_listed):
                     # Small sets name their training images for validation too.
                     named.setdefault(place, split)
     if not named:
@@ -104,15 +144,18 @@ def _parts(path: str) -> list[str]:
     return [part for part in parts if part not in ("", ".", "..")]
 
 
-def _find(start: str, entry: str, places: set[str]) -> str | None:
+def _find(config: File, entry: str, is_there: Callable[[str], bool]) -> str | None:
     """By its longest ending that is there, since paths are often those of another machine."""
-    parts = _parts(entry)
+    parts, start = _parts(entry), storage.parent(config.path)
+    stated = storage.absolute(entry, storage.absolute(read_config(config).path or ".", start))
+    if storage.is_remote(stated) == storage.is_remote(start) and is_there(stated):
+        return stated
     endings = list(_endings(parts))
     for root in (start, storage.parent(start)):
         # A missing `test/images` is not `images`.
         for ending in (e for e in endings if split_in(e) or not split_in("/".join(parts[-2:]))):
             path = storage.join(root, ending)
-            if any(_is_below(place, path) for place in places):
+            if is_there(path):
                 return path
     return None
 

@@ -27,6 +27,8 @@ class Config(NamedTuple):
     keypoints: tuple[str, ...] = ()
     keypoint_values: int = 0
     """2, or 3 with a visibility."""
+    path: str = ""
+    """Where the splits' paths start."""
 
 
 def is_yaml(name: str) -> bool:
@@ -102,7 +104,8 @@ def _config_of(document: Any) -> Config:
     splits = {
         k: list(map(str, one)) if isinstance(one, list) else [str(one)] for k, one in places.items()
     }
-    return Config(dict(sorted(numbered.items())), splits, *_keypoints_of(document))
+    start = str(document.get("path") or "")
+    return Config(dict(sorted(numbered.items())), splits, *_keypoints_of(document), start)
 
 
 def _keypoints_of(document: dict[str, Any]) -> tuple[tuple[str, ...], int]:
