@@ -1,7 +1,7 @@
 """The pass over the source: read, check against the schema, route, and write or spill."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,10 @@ from shardwright.schemas.checks import Problem, check
 from shardwright.schemas.features import Feature
 from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Batch, Piece, Source
-from shardwright.sources.batches import column_of, refuse_changed
+from shardwright.sources.batches import column_of, refuse_changed, refuse_changed_units
 from shardwright.sources.preparing import as_prepared, read_prepared
 from shardwright.sources.tasks import Task
+from shardwright.sources.units import Pieces, remote_units
 from shardwright.storage import File
 
 _PATIENCE = 10_000
@@ -56,8 +57,8 @@ def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -
     if isinstance(task, Carry):
         return carry(job, plan, task, ways)
     pieces, names, destination = task.pieces, plan.dealing.names, Destination(ways, task.nbytes)
-    dealt_as = {unit.name: names[unit.name] for unit, *_ in pieces if unit.name in names}
-    inputs = [pieces, job.declared.features, job.options.source_settings, dealt_as]
+    dealt_as = {name: names[name] for name in pieces.units.names if name in names} if names else {}
+    inputs = [pieces.digest, job.declared.features, job.options.source_settings, dealt_as]
     inputs += format_inputs(job, plan, destination)
     if isinstance(task, MappedTask):
         # Their names are unique, so only the same run of the user's function has them.
@@ -70,7 +71,7 @@ def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -
     return receipt
 
 
-def _rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, list[Piece]]:
+def _rows_of(job: Job, plan: Plan, task: Task | MappedTask) -> tuple[Source, Sequence[Piece]]:
     """Where the rows to store are read from."""
     if isinstance(task, MappedTask):
         return task.opened(job, plan)
@@ -85,7 +86,7 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
     row_sampler = RowSampler(source, plan.schema, pieces)
     read = rejected = 0
     repairs, strata = Counter[str](), reorder.no_strata(plan)
-    with job.reading(one.unit for one in task.pieces), TaskOutput(job, plan, destination) as output:
+    with job.reading(remote_units(task.pieces)), TaskOutput(job, plan, destination) as output:
         for batch in read_prepared(source, pieces, features):
             rows, problems = _routed_rows(batch, plan, router)
             good = np.ones(len(rows), bool)
@@ -120,7 +121,7 @@ def _closing_counts(
     """For the receipt, which also tells what became of the inputs of the user's function."""
     pieces = task.pieces
     _report_digests(_to_digest(job, plan, pieces), output)
-    refuse_changed({file for piece in pieces for file in piece.unit.files})
+    refuse_changed_units(pieces)
     if not isinstance(task, MappedTask):
         return {**counts, "repairs": repairs}
     mapped = task.receipt
@@ -206,15 +207,17 @@ def _report_splits(batch: Batch, splits: arrays.Array, output: Attachments) -> N
     output.attach_lines("splits", [[names, counts.tolist()]])
 
 
-def _to_digest(job: Job, plan: Plan, pieces: list[Piece]) -> set[File]:
+def _to_digest(job: Job, plan: Plan, pieces: Pieces) -> set[File]:
     """The files of which a later run will ask whether their content has changed."""
-    begun = [piece for piece in pieces if piece.start == 0]
+    begun = pieces.starts == 0
     if job.options.incremental:
         # A unit's fingerprint covers all of its first file, if that is small.
-        units = (piece.unit.files for piece in begun)
+        units = (unit.files for unit in pieces.units.take(np.flatnonzero(begun)))
         return {file for files in units for file in files[is_sampled_whole(files[0]) :]}
-    may_shift = plan.splits_by_place and plan.format != "python" and not job.options.limit
-    return {file for piece in begun if may_shift and piece.stop > 1 for file in piece.unit.files}
+    if not plan.splits_by_place or plan.format == "python" or job.options.limit:
+        return set()
+    may_shift = pieces.units.take(np.flatnonzero(begun & (pieces.stops > 1)))
+    return {file for unit in may_shift for file in unit.files}
 
 
 def _report_digests(files: set[File], output: Attachments) -> None:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from shardwright import storage
 from shardwright.conversion import local_staging, media_features, receipts, resolve_schema
@@ -15,15 +16,17 @@ from shardwright.conversion.list_files import no_records
 from shardwright.conversion.plan import Plan, Selection
 from shardwright.conversion.routing import Router
 from shardwright.errors import UsageError, count, show_bytes
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Feature
 from shardwright.schemas.layout import leaves
 from shardwright.schemas.schema import Schema
-from shardwright.sources import discovery, layout_columns, listing, media_sample, tasks
+from shardwright.sources import discovery, layout_columns, media_sample, tasks
 from shardwright.sources.base import Description, Piece, Source, Unit
 from shardwright.sources.folder_source import FolderSource
 from shardwright.sources.ranges import RangedSource
 from shardwright.sources.survey import Survey
-from shardwright.sources.tasks import Extent, Task
+from shardwright.sources.tasks import Extent, Extents, Task
+from shardwright.sources.units import Units, remote_units
 from shardwright.sources.wire_sizes import wire_share
 from shardwright.storage.objects import MOST_OBJECT_BYTES
 from shardwright.storage.threads import map_ahead
@@ -77,7 +80,33 @@ def examine_range(job: Job, selection: Selection, work: tuple[int, Unit, int]) -
 
 
 def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, Any]) -> Described:
-    source, survey, extents = job.source(selection.format), Survey(), []
+    source, listed = job.source(selection.format), _units_in(chunk)
+    weights = source.weigh(listed) if isinstance(source, FolderSource) else None
+    if weights is None or job.options.incremental or source.declared.paths:
+        extents, survey = _describe_each(job, source, list(listed), examined)
+    else:
+        extents, survey = _describe_by_layout(job, source, listed, weights)
+    return Described([job.stash(extents.pack())], survey)
+
+
+def _describe_by_layout(
+    job: Job, source: Source, units: Units, weights: Array
+) -> tuple[Extents, Survey]:
+    job.watcher.advance(0)
+    _, firsts, times = np.unique(units.layouts[0], return_index=True, return_counts=True)
+    described = [
+        (unit.name, layout_columns.described(unit, source.describe(unit), source.declared))
+        for unit in units.take(firsts)
+    ]
+    survey = Survey.of(described, job.declared, times.tolist())
+    survey.nbytes, nothing = int(weights.sum()), list[Any]([None] * len(units))
+    return Extents(units, [1] * len(units), weights.tolist(), nothing, nothing), survey
+
+
+def _describe_each(
+    job: Job, source: Source, units: list[Unit], examined: Sequence[tuple[int, Any]]
+) -> tuple[Extents, Survey]:
+    survey, extents = Survey(), []
     described: list[tuple[str, Description]] = []
 
     def look_at(place: int) -> tuple[Description, Extent]:
@@ -92,7 +121,6 @@ def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, A
         fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
         return found, Extent(unit, found.rows, found.nbytes, found.cuts, fingerprint)
 
-    units = list(_units_in(chunk))
     # Small objects take a wait each, and little memory.
     waits = all(storage.is_remote(f.path) and f.size < _SMALL_BYTES for u in units for f in u.files)
     waits &= job.options.incremental or not isinstance(source, FolderSource)
@@ -105,11 +133,11 @@ def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, A
                 survey.merge(Survey.of(described, job.declared))
                 described.clear()
     survey.merge(Survey.of(described, job.declared))
-    return Described([job.stash(json.dumps(extents))], survey)
+    return Extents.of(extents), survey
 
 
-def _units_in(chunk: str) -> Iterator[Unit]:
-    return map(listing.unit_from, json.loads(unstash(chunk)))
+def _units_in(chunk: str) -> Units:
+    return Units.from_bytes(unstash(chunk))
 
 
 def merge_described(described: list[Described]) -> Described:
@@ -121,8 +149,7 @@ def merge_described(described: list[Described]) -> Described:
 
 def read_extents(paths: Iterable[str]) -> Iterator[Extent]:
     for path in paths:
-        for unit, *sizes in json.loads(unstash(path)):
-            yield Extent(listing.unit_from(unit), *sizes)
+        yield from Extents.unpack(unstash(path)).each()
 
 
 def draft_plan(
@@ -206,13 +233,19 @@ def divide_into_tasks(
     (first, extents, limit), must_see = units, bool(unsettled(plan))
     empty, fingerprints = list[Unit](), dict[str, str]()
 
-    def noted() -> Iterator[Extent]:
-        for extent in read_extents(extents):
-            if not extent.rows:
-                empty.append(extent.unit)
-            if extent.fingerprint:
-                fingerprints[extent.unit.files[0].path] = extent.fingerprint
-            yield extent
+    def noted() -> Iterator[tuple[Extents, range]]:
+        for path in extents:
+            some = Extents.unpack(unstash(path))
+            if all(some.rows) and not any(some.fingerprints):
+                yield some, range(len(some.units))
+                continue
+            # One at a time, so that each is noted in the page that reaches it.
+            for place, extent in enumerate(some.each()):
+                if not extent.rows:
+                    empty.append(extent.unit)
+                if extent.fingerprint:
+                    fingerprints[extent.unit.files[0].path] = extent.fingerprint
+                yield some, range(place, place + 1)
 
     planned = _tasks(job, plan, noted(), limit)
     for number in itertools.count(first << 32):
@@ -228,7 +261,9 @@ def divide_into_tasks(
             yield number, index, (page, task)
 
 
-def _tasks(job: Job, plan: Plan, extents: Iterable[Extent], limit: int | None) -> Iterator[Task]:
+def _tasks(
+    job: Job, plan: Plan, extents: Iterable[tuple[Extents, range]], limit: int | None
+) -> Iterator[Task]:
     stored, shard_bytes = plan.estimated_bytes, job.options.shard_bytes
     if plan.preparing_bytes is None:
         size = tasks.task_bytes(stored, shard_bytes)
@@ -253,9 +288,11 @@ def discover(job: Job, plan: Plan, work: tuple[dict[int, str], Task | None]) -> 
     return Discovered(page, discover_in(job, plan, source, task.pieces) if task else {})
 
 
-def discover_in(job: Job, plan: Plan, source: Source, pieces: list[Piece]) -> dict[str, Feature]:
+def discover_in(
+    job: Job, plan: Plan, source: Source, pieces: Sequence[Piece]
+) -> dict[str, Feature]:
     features = {name: Feature.from_spec(one.to_spec()) for name, one in unsettled(plan).items()}
-    with job.reading((piece.unit for piece in pieces), again=not job.code):
+    with job.reading(remote_units(pieces), again=not job.code):
         return discovery.discover(source, pieces, features, job.watcher.advance)
 
 

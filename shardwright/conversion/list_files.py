@@ -7,12 +7,13 @@ files each. Any other source is shown its whole listing by one worker.
 import dataclasses
 import functools
 import itertools
-import json
 import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from shardwright import storage
 from shardwright.conversion import staging, status
@@ -21,7 +22,8 @@ from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Base, Selection
 from shardwright.dataset.listing import WHOLE, Branch, Walk
 from shardwright.errors import SourceError, some
-from shardwright.records.keys import hash_text
+from shardwright.records.keys import hash_texts
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Media
 from shardwright.sources.archives import with_archives_opened
 from shardwright.sources.base import Source, Unit
@@ -29,6 +31,7 @@ from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.joins import Joins, choose
 from shardwright.sources.layout import Layout, Published
 from shardwright.sources.listing import Listing, reach_of
+from shardwright.sources.units import Units
 from shardwright.storage.threads import map_ahead
 
 UNITS_A_PAGE = 1 << 20
@@ -89,12 +92,45 @@ class _Counted:
         self.groups += later.groups
 
 
+class _Rows(NamedTuple):
+    units: Units
+    keys: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, some: list[Unit], seed: int | None) -> "_Rows":
+        """With a `seed`, the keys shuffle them."""
+        units, keys = Units.of(some), np.zeros(len(some), np.uint64)
+        if seed is not None:
+            keys = hash_texts([unit.name for unit in some], seed, "shuffle")
+        sizes = units.sizes
+        if not units.have_one_file:
+            sizes = np.array([sum(file.size for file in unit.files) for unit in some])
+        return cls(units, keys, 1 + sizes // _UNIT_BYTES)
+
+    @classmethod
+    def joined(cls, parts: list["_Rows"]) -> "_Rows":
+        units, keys, weights = zip(*parts, strict=True)
+        return cls(Units.joined(units), np.concatenate(keys), np.concatenate(weights))
+
+    @classmethod
+    def unpack(cls, packed: tuple[bytes, ...]) -> "_Rows":
+        units, keys, weights = packed
+        return cls(Units.from_bytes(units), np.frombuffer(keys, "u8"), np.frombuffer(weights, "i8"))
+
+    def pack(self) -> tuple[bytes, ...]:
+        return self.units.to_bytes(), self.keys.tobytes(), self.weights.tobytes()
+
+    def take(self, places: Array) -> "_Rows":
+        return _Rows(self.units.take(places), self.keys[places], self.weights[places])
+
+
 class _Block(NamedTuple):
     """Units that belong to one bucket: a range of their hashes, or else a run of the listing."""
 
     bucket: tuple[int, int]
     rows: Parked
-    """The hash, the JSON and the weight of each."""
+    """The units, and the hash and the weight of each."""
     units: int
     weight: int
 
@@ -237,19 +273,23 @@ def _blocks(
 ) -> Iterator[_Block]:
     size = _group_size(search.listing)
     ranges = 1 + search.listing.files // size
-    buckets, seed = defaultdict[tuple[int, int], list[Any]](list), job.options.seed
     for run in itertools.count():
-        for unit in itertools.islice(units, size):
-            key = hash_text(unit.name, seed, "shuffle") if by_hash else 0
-            weight = 1 + sum([file.size for file in unit.files]) // _UNIT_BYTES
-            bucket = (key * ranges >> 64, 0) if by_hash else (group, run)
-            buckets[bucket].append((key, json.dumps(unit), weight))
-        if not buckets:
+        remaining, parts = itertools.islice(units, size), list[_Rows]()
+        while some := list(itertools.islice(remaining, _UNITS_A_CHUNK)):
+            parts.append(_Rows.of(some, job.options.seed if by_hash else None))
+        if not parts:
             return
-        parked = _each(job, functools.partial(search.park, job), buckets.values())
-        for (bucket, rows), place in zip(buckets.items(), parked, strict=True):
-            yield _Block(bucket, place, len(rows), sum(row[2] for row in rows))
-        buckets.clear()
+        rows, buckets = _Rows.joined(parts), [(group, run)]
+        parts = [rows]
+        if by_hash:
+            bounds = np.array([-(-(n << 64) // ranges) for n in range(ranges)], np.uint64)
+            owners = np.searchsorted(bounds, rows.keys, "right") - 1
+            numbers, counts = np.unique(owners, return_counts=True)
+            places = np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
+            buckets, parts = [(number, 0) for number in numbers.tolist()], [*map(rows.take, places)]
+        parked = _each(job, lambda one: search.park(job, one.pack()), parts)
+        for bucket, part, place in zip(buckets, parts, parked, strict=True):
+            yield _Block(bucket, place, len(part.keys), int(part.weights.sum()))
 
 
 def number_units(
@@ -277,22 +317,20 @@ def order(
     job: Job, selection: Selection, bucket: tuple[list[Parked], int, int | None]
 ) -> Iterator[tuple[int, int, str]]:
     blocks, before, limit = bucket
-    rows = itertools.chain.from_iterable(_each(job, operator.call, blocks))
-    chunks = _chunks(sorted(rows, key=operator.itemgetter(0))[:limit], before)
-    # JSON is the same for every attempt, which a pickle of the units would not be.
+    rows = _Rows.joined([_Rows.unpack(one) for one in _each(job, operator.call, blocks)])
+    chunks = _chunks(rows.take(np.argsort(rows.keys, kind="stable")[:limit]), before)
     return _each(job, lambda one: (one[0] // UNITS_A_PAGE, one[0], job.stash(one[1])), chunks)
 
 
-def _chunks(rows: list[tuple[int, str, int]], weight: int) -> Iterator[tuple[int, str]]:
+def _chunks(rows: _Rows, weight: int) -> Iterator[tuple[int, bytes]]:
     """Each after the weight before it. Small at first, so that a few files are still spread."""
-    chunk, start = list[str](), weight
-    for number, (_, text, own) in enumerate(rows, 1):
-        chunk.append(text)
-        weight += own
-        is_full = weight - start >= min(max(4, start // 2), _UNITS_A_CHUNK)
-        if is_full or weight // UNITS_A_PAGE > start // UNITS_A_PAGE or number == len(rows):
-            yield start, f"[{', '.join(chunk)}]"
-            chunk, start = [], weight
+    ends, first = weight + np.cumsum(rows.weights), 0
+    while first < len(ends):
+        next_page = (weight // UNITS_A_PAGE + 1) * UNITS_A_PAGE
+        full = min(weight + min(max(4, weight // 2), _UNITS_A_CHUNK), next_page)
+        stop = min(int(ends.searchsorted(full)) + 1, len(ends))
+        yield weight, Units(rows.units.table[first:stop]).to_bytes()
+        weight, first = int(ends[stop - 1]), stop
 
 
 def _group_size(listing: Listing) -> int:

@@ -15,7 +15,7 @@ from shardwright.dataset import marks
 from shardwright.errors import BadRecordsError
 from shardwright.schemas import arrays
 from shardwright.schemas.schema import Schema
-from shardwright.sources.batches import column_of, refuse_changed
+from shardwright.sources.batches import column_of, refuse_changed_units
 from shardwright.sources.preparing import read_prepared
 from shardwright.sources.tasks import Task
 
@@ -78,7 +78,7 @@ def _checked(
             good = arrays.from_numbers(~np.isin(np.arange(len(rows)), [p.row for p in problems]))
             rows, splits = rows.filter(good), None if splits is None else splits.filter(good)
         yield rows, splits, rejections.as_lines(batch, sorted(problems, key=lambda one: one.row))
-    refuse_changed({file for piece in task.pieces for file in piece.unit.files})
+    refuse_changed_units(task.pieces)
 
 
 def _in_words(line: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardwright.dataset import runtime
 from shardwright.records.columns import Column, Strings
+from shardwright.schemas import arrays
 from shardwright.schemas.layout import Leaf
 
 
@@ -30,11 +31,10 @@ class DecodingProof:
         values: Any
         if isinstance(stored, Strings):
             buffers = [None, pa.py_buffer(stored.offsets), pa.py_buffer(stored.data)]
-            files = pa.Array.from_buffers(
-                pa.large_binary(), len(stored.offsets) - 1, buffers
-            ).to_pylist()
+            files = pa.Array.from_buffers(pa.large_binary(), len(stored.offsets) - 1, buffers)
             slots = range(len(files)) if proven is None else leaf.feature.unproven(files, proven)
-            values, per_item = [files[slot] for slot in slots], leaf.dense_size
+            chosen = files.take(arrays.from_numbers(np.array(slots, np.int64)))
+            values, per_item = chosen.to_pylist(), leaf.dense_size
         else:
             values, per_item = stored.reshape(-1, *self._shape), 1
             slots = range(len(values))

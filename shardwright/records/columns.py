@@ -64,7 +64,9 @@ def values_of(array: pa.Array, dtype: DType) -> Array | Strings:
     if pa.types.is_null(array.type):
         return np.zeros(len(array), np.int64)
     if dtype.loaded == "string":
-        return _strings(array.cast(pa.large_string()) if pa.types.is_decimal(array.type) else array)
+        return strings_of(
+            array.cast(pa.large_string()) if pa.types.is_decimal(array.type) else array
+        )
     if pa.types.is_decimal(array.type):
         return arrays.buffer_of(array, "V16").view(np.int64)[::2].copy()
     return arrays.numbers_of(array).astype(dtype.loaded, copy=False)
@@ -91,7 +93,7 @@ def _fill_value(dtype: DType, default: Any) -> Any:
     return value[0]
 
 
-def _strings(array: pa.Array) -> Strings:
+def strings_of(array: pa.Array) -> Strings:
     data = array.buffers()[2] if len(array) else None
     return Strings(np.frombuffer(data or b"", np.uint8), arrays.buffer_of(array, np.int64, extra=1))
 
@@ -104,4 +106,4 @@ def _fill(values: Array | Strings, valid: Mask, fill: Any) -> Array | Strings:
     buffers = [None, pa.py_buffer(values.offsets), pa.py_buffer(values.data)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(valid), buffers)
     filler = pa.scalar(fill, pa.large_binary())
-    return _strings(pc.if_else(arrays.from_numbers(valid), strings, filler))
+    return strings_of(pc.if_else(arrays.from_numbers(valid), strings, filler))

@@ -122,3 +122,26 @@ def memcpy(typing: Any, out: Any, at: Any, data: Any, start: Any, size: Any) -> 
         return context.get_dummy_value()
 
     return types.none(out, types.int64, data, types.int64, types.int64), build
+
+
+@intrinsic
+def address(typing: Any, data: Any, at: Any) -> Any:
+    """Of a byte of an array, to give to `call`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(_address(context, builder, data, *arguments), _I64)
+
+    return types.int64(data, types.int64), build
+
+
+@intrinsic
+def call(typing: Any, function: Any, arguments: Any) -> Any:
+    """Calls a C function of integers and pointers by its address. An `int` needs `int32` around."""
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        values = zip(cgutils.unpack_tuple(builder, given[1]), arguments, strict=True)
+        words = [context.cast(builder, value, kind, types.int64) for value, kind in values]
+        kind = ir.FunctionType(_I64, [_I64] * len(words))
+        return builder.call(builder.inttoptr(given[0], kind.as_pointer()), words)
+
+    return types.int64(types.int64, arguments), build

@@ -18,7 +18,13 @@ _PADDING = r"(?:\.0*|(\.\d*[1-9])0*)(Z|[-+]\d{4})?$"
 
 
 def hash_text(text: str, seed: int, purpose: str) -> int:
-    return xxhash.xxh3_64_intdigest(f"{purpose}:{seed}:{text}".encode(errors="surrogateescape"))
+    return int(hash_texts([text], seed, purpose)[0])
+
+
+def hash_texts(texts: Sequence[str], seed: int, purpose: str) -> Array:
+    start = f"{purpose}:{seed}:"
+    encoded = [(start + text).encode("utf-8", "surrogateescape") for text in texts]
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(encoded))
 
 
 def position_keys(
@@ -29,7 +35,7 @@ def position_keys(
     `numbers` are the rows' own, if they do not count up as `origins` say.
     """
     names, firsts, counts = zip(*origins, strict=True)
-    files = np.array([hash_text(name, seed, purpose) for name in names], np.uint64)
+    files = hash_texts(names, seed, purpose)
     starts = np.array(firsts) - arrays.offsets_from(np.array(counts))[:-1]
     keys = np.arange(sum(counts)) + np.repeat(starts, counts) if numbers is None else numbers.copy()
     keys = keys.view(np.uint64)

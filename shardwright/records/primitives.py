@@ -1,5 +1,6 @@
 """Varints, copies and CRC32C for the kernels, and the one way that kernels are compiled."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ INTS = types.Array(types.int64, 1, "C", readonly=True)
 FLAGS = types.Array(types.boolean, 1, "C", readonly=True)
 OUT_BYTES = types.uint8[::1]
 OUT_INTS = types.int64[::1]
+OUT_FLAGS = types.boolean[::1]
 INT = types.int64
 
 _CHECKED = bool(numba.config.BOUNDSCHECK)
@@ -46,6 +48,12 @@ helper = numba.njit(
     no_cfunc_wrapper=True,
     error_model="numpy",
 )
+
+
+def addresses_in(library: ctypes.CDLL, *functions: str) -> Any:
+    """For `intrinsics.call`. Given as arguments, they keep a kernel fit for the cache."""
+    pointers = (ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in functions)
+    return np.array([pointer.value for pointer in pointers], np.int64)
 
 
 def _crc_table() -> Any:

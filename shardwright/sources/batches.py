@@ -3,16 +3,19 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
 from shardwright.errors import SourceError
+from shardwright.records import local_files
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
 from shardwright.sources.lifted_fields import holders_of, with_fields
 from shardwright.sources.path_columns import to_read, with_paths
 from shardwright.sources.portions import in_portions
+from shardwright.sources.units import Pieces, rows_in
 from shardwright.storage import File
 from shardwright.storage.versions import changed_error
 
@@ -37,7 +40,7 @@ def read_batches(
     for batch in in_portions(_coalesced(with_paths(batches, source, pieces, columns)), features):
         rows += len(batch.columns)
         yield batch
-    if rows != (expected := sum(piece.stop - piece.start for piece in pieces)):
+    if rows != (expected := rows_in(pieces)):
         name = pieces[0].unit.name + (" and the files after it" if len(pieces) > 1 else "")
         raise SourceError(
             f"read {rows:,} rows of {name}, not the {expected:,} expected. Run again."
@@ -48,6 +51,14 @@ def refuse_changed(files: Iterable[File]) -> None:
     for file in files:
         if storage.has_changed(file):
             raise changed_error(file.path, "changed" if storage.stat(file.path) else "vanished")
+
+
+def refuse_changed_units(pieces: Pieces) -> None:
+    units = pieces.units
+    if units.are_local:
+        same = local_files.are_unchanged(units.table["path"], units.sizes, units.table["version"])
+        units = units.take(np.flatnonzero(~same))
+    refuse_changed({file for unit in units for file in unit.files})
 
 
 def _coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:

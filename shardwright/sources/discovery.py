@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import read_batches
 from shardwright.sources.media_columns import Values, as_prepared, values_in, with_values
 from shardwright.sources.named_files import Locator
+from shardwright.sources.small_files import with_small_files
 
 _MOST_UNCOMBINED = 16
 
@@ -49,12 +50,14 @@ def discover(
     seen: dict[Path, list[Feature]] = {}
     findings, locator = Findings(seen=seen, reports_nulls=False), Locator(source, pieces)
     as_files = with_each(as_prepared(features), Media, lambda _, one: one.as_file())
-    for batch in read_batches(source, pieces, features):
+    batches = read_batches(source, pieces, features)
+    for batch, files in with_small_files(batches, features, source, pieces):
         for values in values_in(batch.columns, features):
-            each = functools.partial(_each, locator, batch, values)
+            each = functools.partial(_each, locator, batch, values, files)
             if shown := source.discover(batch, values.feature, each):
                 seen.setdefault(values.path, []).append(shown)
-        check(with_values(_readable_rows(batch), features, _blanks), as_files, findings)
+        blanks = functools.partial(_blanks, files)
+        check(with_values(_readable_rows(batch), features, blanks), as_files, findings)
         findings.problems.clear()
         advance(len(batch.columns))
         for path, found in seen.items():
@@ -73,21 +76,49 @@ def _settled(feature: Feature, path: Path, findings: Findings) -> Feature:
 
 
 def _each(
-    locator: Locator, batch: Batch, values: Values, look: Callable[[Cell], Any]
+    locator: Locator,
+    batch: Batch,
+    values: Values,
+    files: pa.Array | None,
+    look: Callable[[Cell], Any],
 ) -> Iterator[tuple[int, Any]]:
     """Bad values have no say here. The conversion names them."""
-    cells_of = locator.cells_of(batch, values)
+    cells_of = functools.cache(lambda: locator.cells_of(batch, values))
+
+    def cells_at(row: int) -> list[Any]:
+        if files is None or (data := files[row].as_py()) is None:
+            return cells_of()(row)
+        is_named = pa.types.is_large_string(values.array.type)
+        return [_Held(values.array[row].as_py(), data) if is_named else data]
 
     def look_at(row: int) -> list[tuple[int, Any]]:
         found = []
-        for cell in cells_of(row):
+        for cell in cells_at(row):
             if cell is not None and not isinstance(cell, BadValueError):
                 with contextlib.suppress(BadValueError):
                     found.append((row, look(cell)))
         return found
 
-    for found in locator.ahead(look_at, len(batch.columns), whole=False):
+    if files is None:
+        cells_of()
+        looks = locator.ahead(look_at, len(batch.columns), whole=False)
+    else:
+        looks = map(look_at, np.flatnonzero(values.feature.telling(files)).tolist())
+    for found in looks:
         yield from found
+
+
+class _Held(NamedTuple):
+    """A named file that has been read."""
+
+    text: str
+    data: bytes
+
+    def head(self, size: int) -> bytes:
+        return self.data[:size]
+
+    def read(self) -> bytes:
+        return self.data
 
 
 def _readable_rows(batch: Batch) -> pa.RecordBatch:
@@ -96,7 +127,9 @@ def _readable_rows(batch: Batch) -> pa.RecordBatch:
     return batch.columns.filter(arrays.from_numbers(readable)) if batch.problems else batch.columns
 
 
-def _blanks(values: Values) -> pa.Array:
+def _blanks(files: pa.Array | None, values: Values) -> pa.Array:
     """Enough for the check to find the nulls."""
+    if files is not None and not files.null_count:
+        return files
     cells = values.feature.cells(values.array)
     return column_of_files([None if cell is None else b"" for cell in cells])

@@ -12,6 +12,7 @@ from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, Tensor
 from shardwright.sources import path_columns
 from shardwright.sources.base import Batch, Description, Piece, Unit
+from shardwright.sources.units import layouts_by_name, layouts_of
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -45,7 +46,8 @@ def _in_place(unit: Unit, found: Description) -> Description:
 def placed(
     batches: Iterable[Batch], pieces: Sequence[Piece], columns: Sequence[str]
 ) -> Iterator[Batch]:
-    units = {unit.name: unit for unit, _, _ in pieces if unit.split or unit.partitions}
+    is_placed = any(unit.split or unit.partitions for unit in layouts_of(pieces))
+    units = layouts_by_name(pieces) if is_placed else {}
     for batch in batches:
         if batch.origins and (unit := units.get(batch.origins[0].file)):
             if unit.split:

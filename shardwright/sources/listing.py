@@ -16,7 +16,7 @@ from shardwright.codecs.signatures import SOUND_SUFFIXES, SUFFIXES
 from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
 from shardwright.dataset.table_folders import table_kind
 from shardwright.errors import SourceError, UsageError, count, some
-from shardwright.sources.base import Listed, Source, Unit, suffix_of
+from shardwright.sources.base import Listed, Source, suffix_of
 from shardwright.storage import File
 from shardwright.storage.archives.paths import leads_into_archive
 
@@ -238,8 +238,3 @@ def refuse_overlap(sources: Sequence[str], output: str) -> None:
                 f"the output {output} lies inside the source {path}, so later runs would read it.\n"
                 "Choose an output outside the source."
             )
-
-
-def unit_from(fields: list[Any]) -> Unit:
-    name, files, *others = fields
-    return Unit(name, tuple(itertools.starmap(File, files)), *others)

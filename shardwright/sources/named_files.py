@@ -10,7 +10,7 @@ from shardwright import storage
 from shardwright.codecs.signatures import read_head
 from shardwright.errors import is_passing
 from shardwright.schemas.features.media import BadValueError
-from shardwright.sources.base import Batch, Listed, Piece, Source, reading
+from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
 from shardwright.sources.media_columns import Values
 from shardwright.storage import File
 from shardwright.storage.archives.unpacked import stat_unpacked
@@ -99,9 +99,15 @@ class Locator:
     """Finds the files that the rows of some pieces name."""
 
     def __init__(self, source: Source, pieces: Sequence[Piece]) -> None:
-        self._source = source
-        self._units = {piece.unit.name: piece.unit for piece in pieces}
-        self._own = {file.path: file for piece in pieces for file in piece.unit.files}
+        self._source, self._pieces = source, pieces
+
+    @functools.cached_property
+    def _units(self) -> dict[str, Unit]:
+        return {piece.unit.name: piece.unit for piece in self._pieces}
+
+    @functools.cached_property
+    def _own(self) -> dict[str, File]:
+        return {file.path: file for piece in self._pieces for file in piece.unit.files}
 
     def ahead(self, read: Callable[[int], Read], rows: int, whole: bool = True) -> Iterator[Read]:
         """Reads each row's files, or their headers, ahead of the caller where that hides a wait."""

@@ -21,6 +21,7 @@ from shardwright.schemas.features.label import as_names
 from shardwright.schemas.path_templates import SPLIT, columns_in
 from shardwright.schemas.split_names import hint_of
 from shardwright.sources.base import Batch, Description, Piece, Source, Unit
+from shardwright.sources.units import layouts_of
 
 TEXT = "tensor"
 """The type of a column that is made, and holds no files."""
@@ -99,9 +100,16 @@ def _used(where: str, column: str, found: Description, unit: Unit) -> Feature:
 
 def to_read(source: Source, pieces: Sequence[Piece], columns: Sequence[str]) -> list[str]:
     """With the columns that the paths among them are made of."""
-    units = {unit.name: unit for unit, *_ in pieces if unit.path_columns or source.declared.paths}
+    units = _naming_files(source, pieces)
     made = (one for unit in units.values() for one in _wanted(source, unit, columns))
     return list(dict.fromkeys([*columns, *(n for one in made for n in columns_in(one.template))]))
+
+
+def _naming_files(source: Source, pieces: Sequence[Piece]) -> dict[str, Unit]:
+    paths = source.declared.paths
+    if not paths and not any(unit.path_columns for unit in layouts_of(pieces)):
+        return {}
+    return {unit.name: unit for unit, *_ in pieces if unit.path_columns or paths}
 
 
 def _wanted(source: Source, unit: Unit, columns: Sequence[str]) -> list[PathColumn]:
@@ -111,7 +119,7 @@ def _wanted(source: Source, unit: Unit, columns: Sequence[str]) -> list[PathColu
 def with_paths(
     batches: Iterable[Batch], source: Source, pieces: Sequence[Piece], columns: Sequence[str]
 ) -> Iterator[Batch]:
-    units = {unit.name: unit for unit, *_ in pieces if unit.path_columns or source.declared.paths}
+    units = _naming_files(source, pieces)
     for batch in batches:
         if batch.origins and (unit := units.get(batch.origins[0].file)):
             read = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))

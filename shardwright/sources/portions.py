@@ -1,5 +1,7 @@
 """Dividing a batch whose rows grow when checked, as nulls do that stand for large arrays."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -33,7 +35,7 @@ def in_portions(batches: Iterable[Batch], features: dict[str, Feature]) -> Itera
         while start < len(rows):
             reach = ends[start] - nbytes[start] + _PORTION_BYTES
             stop = max(start + 1, int(np.searchsorted(ends, reach, "right")))
-            yield _portion(batch, start, stop)
+            yield portion(batch, start, stop)
             start = stop
 
 
@@ -75,17 +77,18 @@ def _outer_bytes(feature: Feature) -> float:
     return float(_SLOT_BYTES * math.prod(size or 1 for size in outer))
 
 
-def _portion(batch: Batch, start: int, stop: int) -> Batch:
-    origins, first = [], 0
-    for file, row, rows in batch.origins:
-        low, high = max(start, first), min(stop, first + rows)
-        if low < high:
-            origins.append(Origin(file, row + low - first, high - low))
-        first += rows
+def portion(batch: Batch, start: int, stop: int) -> Batch:
+    firsts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
+    low, high = bisect.bisect_right(firsts, start) - 1, bisect.bisect_left(firsts, stop)
+    origins = batch.origins[low:high]
+    for run in {low, high - 1}:
+        file, row, rows = batch.origins[run]
+        before, after = max(0, start - firsts[run]), max(0, firsts[run + 1] - stop)
+        origins[run - low] = Origin(file, row + before, rows - before - after)
     inside = range(start, stop)
     return Batch(
         batch.columns[start:stop],
-        origins,
+        [origin for origin in origins if origin.rows],
         batch.splits and batch.splits[start:stop],
         [one._replace(row=one.row - start) for one in batch.problems if one.row in inside],
         [one._replace(row=one.row - start) for one in batch.repairs if one.row in inside],

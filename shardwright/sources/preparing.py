@@ -1,9 +1,7 @@
 """Batches whose images, or other media, are ready to store, each as large as those make it."""
 
-import bisect
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Media
 from shardwright.schemas.features.base import Path
 from shardwright.schemas.features.media import BadValueError, Beside, Content, Prepared
-from shardwright.sources.base import BATCH_BYTES, Batch, Origin, Piece, Repair, Source
+from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Repair, Source
 from shardwright.sources.batches import column_of, read_batches
 from shardwright.sources.media_columns import (
     Values,
@@ -23,6 +21,8 @@ from shardwright.sources.media_columns import (
     with_values,
 )
 from shardwright.sources.named_files import Locator, NamedFile
+from shardwright.sources.portions import portion
+from shardwright.sources.small_files import with_small_files
 from shardwright.storage import File
 
 __all__ = ["as_prepared", "read_prepared"]
@@ -40,23 +40,37 @@ def read_prepared(
         return
     source = dataclasses.replace(source, features=features)
     locator = Locator(source, pieces)
-    for batch in read_batches(source, pieces, features):
-        for ready, by_column in _prepared(batch, features, locator):
+    batches = read_batches(source, pieces, features)
+    for batch, files in with_small_files(batches, features, source, pieces):
+        for ready, by_column in _prepared(batch, features, locator, files):
             source.complete(ready, by_column)
             yield ready
 
 
 def _prepared(
-    batch: Batch, features: dict[str, Feature], locator: Locator
+    batch: Batch, features: dict[str, Feature], locator: Locator, files: pa.Array | None
 ) -> Iterator[tuple[Batch, dict[str, tuple[Any, list[Any]]]]]:
     """In parts, each with the feature and the prepared values of each column of media."""
     found, rows = values_in(batch.columns, features), len(batch.columns)
-    cells = [locator.cells_of(batch, values) for values in found]
-    starts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
+    intact = None if files is None else found[0].feature.intact(files)
+    if intact is not None and intact.all():
+        columns = with_values(batch.columns, features, lambda _: files)
+        yield dataclasses.replace(batch, columns=columns), {}
+        return
+    is_read = files is not None and not files.null_count
+    cells = [] if is_read else [locator.cells_of(batch, v) for v in found]
     add: Callable[[_Part, Any], None]
     fetching: Iterator[Any]
+    if files is not None and intact is not None:
+        add = _Part.add_only
+        fetching = (
+            _fetch(*cells[0](row)) if data is None else _Fetched(data, is_intact=is_intact)
+            for row, (data, is_intact) in enumerate(
+                zip(files.to_pylist(), intact.tolist(), strict=True)
+            )
+        )
     # One value a row is the usual case, and among small files the loops over several would show.
-    if len(found) == 1 and found[0].starts.tolist() == list(range(rows + 1)):
+    elif len(found) == 1 and found[0].starts.tolist() == list(range(rows + 1)):
         add, fetching = _Part.add_only, locator.ahead(lambda row: _fetch(*cells[0](row)), rows)
     else:
         add = _Part.add_row
@@ -69,7 +83,7 @@ def _prepared(
                 column_of(path[0], features[path[0]]): (feature, part.prepared[path])
                 for path, feature, *_ in reversed(found)
             }
-            yield part.finish(batch, starts, features), by_column
+            yield part.finish(batch, features), by_column
             part = _Part(row + 1, found)
 
 
@@ -78,6 +92,8 @@ class _Fetched(NamedTuple):
     subject: str = ""
     """Names it in a message, if the row's own file is another."""
     referenced: File | None = None
+    is_intact: bool = False
+    """Known to be fit to store as it is."""
 
 
 def _fetch(cell: Any) -> _Fetched:
@@ -115,7 +131,7 @@ class _Part:
 
     def add_only(self, cell: _Fetched) -> None:
         (values,) = self._values
-        one = _opened(values.feature, cell.content)
+        one = cell.content if cell.is_intact else _opened(values.feature, cell.content)
         ready = (
             None
             if one is None
@@ -124,25 +140,13 @@ class _Part:
         self.prepared[values.path].append(ready)
         self.rows += 1
 
-    def finish(self, whole: Batch, starts: list[int], features: dict[str, Feature]) -> Batch:
-        batch, start, stop = self._found, self._start, self._start + self.rows
-        batch.columns = with_values(whole.columns[start:stop], features, self._column)
-        batch.splits = whole.splits and whole.splits[start:stop]
-        for run in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
-            file, first_row, rows = origin = whole.origins[run]
-            before, after = max(0, start - starts[run]), max(0, starts[run + 1] - stop)
-            if before or after:
-                origin = Origin(file, first_row + before, rows - before - after)
-            batch.origins.append(origin)
-        batch.problems += [
-            p._replace(row=p.row - start) for p in whole.problems if self._has(p.row)
-        ]
-        batch.repairs += [r._replace(row=r.row - start) for r in whole.repairs if self._has(r.row)]
-        batch.referenced += [(row - start, f) for row, f in whole.referenced if self._has(row)]
+    def finish(self, whole: Batch, features: dict[str, Feature]) -> Batch:
+        batch, found = portion(whole, self._start, self._start + self.rows), self._found
+        batch.columns = with_values(batch.columns, features, self._column)
+        batch.problems = found.problems + batch.problems
+        batch.repairs = found.repairs + batch.repairs
+        batch.referenced = found.referenced + batch.referenced
         return batch
-
-    def _has(self, row: int) -> bool:
-        return 0 <= row - self._start < self.rows
 
     def _prepare(
         self, values: Values, opened: Any, beside: Beside, fetched: _Fetched
@@ -153,7 +157,9 @@ class _Part:
         try:
             if isinstance(opened, BadValueError):
                 raise opened
-            prepared = values.feature.prepare(opened, beside)
+            prepared = (
+                Prepared(opened) if fetched.is_intact else values.feature.prepare(opened, beside)
+            )
         except BadValueError as error:
             self._found.problems.append(Problem(self.rows, name, f"{fetched.subject}{error}"))
             return None

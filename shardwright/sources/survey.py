@@ -1,7 +1,8 @@
 """Merging what many files say into one feature for each name, and listing where they disagree."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,10 +58,14 @@ class Survey:
     nbytes: int = 0
 
     @classmethod
-    def of(cls, described: list[tuple[str, Description]], declared: Declared) -> "Survey":
+    def of(
+        cls, described: list[tuple[str, Description]], declared: Declared, times: Sequence[int] = ()
+    ) -> "Survey":
+        """`times` tells how many units each description stands for, if not one."""
         survey, asked = cls(), lifted_fields.asked_of(declared)
         alike: dict[object, list[tuple[str, Description]]] = {}
-        for name, description in described:
+        files = Counter[object]()
+        for (name, description), own in zip(described, times or [1] * len(described), strict=True):
             survey._add_remarks(description.remarks)
             if description.rows:
                 kind = id(description.features), description.blank, description.splits
@@ -68,10 +73,11 @@ class Survey:
                 survey.unsure |= description.unsure
                 survey.splits |= dict.fromkeys(description.splits)
                 survey._add_form(description.record, description.structure)
-                survey.units += 1
-                survey.rows += description.rows
-                survey.nbytes += description.nbytes
-        for units in alike.values():
+                files[kind] += own
+                survey.units += own
+                survey.rows += description.rows * own
+                survey.nbytes += description.nbytes * own
+        for key, units in alike.items():
             example, description = units[0]
             if (lifted := lifted_fields.described(description, asked)) is not description:
                 unsure = survey.unsure.intersection
@@ -90,7 +96,7 @@ class Survey:
                     if column in description.blank and isinstance(feature, Feature):
                         survey.blanks.setdefault(name, feature)
                         feature = NULL
-                    survey._add_variant(name, Variant(feature, example, len(units)))
+                    survey._add_variant(name, Variant(feature, example, files[key]))
         return survey
 
     def merge(self, other: "Survey") -> None:

@@ -1,14 +1,18 @@
 """Dividing the rows into tasks. They follow from the metadata and options, never the workers."""
 
 import functools
+import itertools
 import json
 import math
-import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from shardwright.sources.base import Piece, Unit
-from shardwright.sources.listing import unit_from
+import numpy as np
+import pyarrow as pa
+
+from shardwright.sources.base import Unit
+from shardwright.sources.units import Pieces, Units, rows_in
 
 _FEWEST_TASKS = 12
 _FEWEST_UNJOINED, _SMALL_SHARD = 8, 0.625
@@ -18,6 +22,10 @@ _MOST_BYTES = 256 << 20
 _MOST_UNITS = 2000
 _UNIT_BYTES = 16 << 10
 """Opening a file costs about as much as converting this much."""
+
+
+_Run = tuple[Units, int, int, int, int]
+"""A unit by its place among some, then a start and a stop among its rows, and their bytes."""
 
 
 class Extent(NamedTuple):
@@ -30,6 +38,31 @@ class Extent(NamedTuple):
     fingerprint: str | None = None
 
 
+class Extents(NamedTuple):
+    """Described units, as columns."""
+
+    units: Units
+    rows: list[int]
+    nbytes: list[int]
+    cuts: list[Sequence[tuple[int, int]] | None]
+    fingerprints: list[str | None]
+
+    @classmethod
+    def of(cls, extents: Sequence[Extent]) -> "Extents":
+        units, *others = zip(*extents, strict=True)
+        return cls(Units.of(units), *map(list, others))
+
+    @classmethod
+    def unpack(cls, packed: tuple[bytes, str]) -> "Extents":
+        return cls(Units.from_bytes(packed[0]), *json.loads(packed[1]))
+
+    def pack(self) -> tuple[bytes, str]:
+        return self.units.to_bytes(), json.dumps(self[1:])
+
+    def each(self) -> Iterator[Extent]:
+        return map(Extent, *self)
+
+
 class Task(NamedTuple):
     packed: bytes
     """The pieces, compressed, since a runner may hold every task in memory."""
@@ -37,21 +70,33 @@ class Task(NamedTuple):
     nbytes: int
     """About how large its records will be."""
 
+    @classmethod
+    def of(cls, pieces: Pieces, nbytes: int) -> "Task":
+        data = pieces.to_bytes()
+        packed = len(data).to_bytes(8) + pa.compress(data, "zstd", asbytes=True)
+        return cls(packed, rows_in(pieces), nbytes)
+
     @property
-    def pieces(self) -> list[Piece]:
-        return list(_unpacked(self.packed))
+    def pieces(self) -> Pieces:
+        return _unpacked(self.packed)
 
 
 @functools.lru_cache(maxsize=32)
-def _unpacked(packed: bytes) -> list[Piece]:
+def _unpacked(packed: bytes) -> Pieces:
     """Kept, since each step of a task asks, and a task may have thousands of files."""
-    fields = json.loads(zlib.decompress(packed))
-    return [Piece(unit_from(unit), start, stop) for unit, start, stop in fields]
+    return Pieces.from_bytes(pa.decompress(packed[8:], int.from_bytes(packed[:8]), "zstd"))
 
 
 def first_of(task: Task, rows: int) -> Task:
-    runs = _limited(((piece, 0) for piece in task.pieces), rows)
-    return _task([piece for piece, _ in runs], task.nbytes * min(rows, task.rows) // task.rows)
+    units, starts, stops = task.pieces.units, task.pieces.starts, task.pieces.stops
+    whole = zip(
+        itertools.repeat(units),
+        itertools.count(),
+        starts.tolist(),
+        stops.tolist(),
+        itertools.repeat(0),
+    )
+    return _task(list(_limited(whole, rows)), task.nbytes * min(rows, task.rows) // task.rows)
 
 
 def task_bytes(total_bytes: int, shard_bytes: int) -> int:
@@ -68,62 +113,74 @@ def task_bytes(total_bytes: int, shard_bytes: int) -> int:
 
 
 def plan_tasks(
-    extents: Iterable[Extent],
+    extents: Iterable[tuple[Extents, range]],
     size: int,
     row_bytes: int,
     limit: int | None,
     cut_anywhere: bool,
     wire_share: float = 1,
 ) -> Iterator[Task]:
-    """`row_bytes` is what each row adds besides its values.
+    """For a range of the units of each of `extents`.
 
+    `row_bytes` is what each row adds besides its values.
     `cut_anywhere` is for rows that cost so much more to convert than to skip that a row group is
     worth reading once for each task in it.
     """
-    pieces: list[Piece] = []
+    runs = itertools.chain.from_iterable(
+        _runs(*some, size, row_bytes, cut_anywhere, wire_share) for some in extents
+    )
+    held: list[_Run] = []
     nbytes = 0
-    for piece, piece_bytes in _limited(
-        _runs(extents, size, row_bytes, cut_anywhere, wire_share), limit
-    ):
-        load = nbytes + _UNIT_BYTES * (len(pieces) - 1)
-        if pieces and (load + piece_bytes / 2 > size or len(pieces) >= _MOST_UNITS):
-            yield _task(pieces, nbytes)
-            pieces, nbytes = [], 0
-        if pieces and pieces[-1].unit is piece.unit:
-            piece = piece._replace(start=pieces.pop().start)
-        pieces.append(piece)
-        nbytes += piece_bytes
-    if pieces:
-        yield _task(pieces, nbytes)
+    for run in runs if limit is None else _limited(runs, limit):
+        load = nbytes + _UNIT_BYTES * (len(held) - 1)
+        if held and (load + run[4] / 2 > size or len(held) >= _MOST_UNITS):
+            yield _task(held, nbytes)
+            held, nbytes = [], 0
+        if run[2] and held:
+            run = (*held.pop()[:3], *run[3:])
+        held.append(run)
+        nbytes += run[4]
+    if held:
+        yield _task(held, nbytes)
 
 
 def _runs(
-    extents: Iterable[Extent], size: int, row_bytes: int, cut_anywhere: bool, wire_share: float
-) -> Iterator[tuple[Piece, int]]:
-    for extent in extents:
+    extents: Extents,
+    places: range,
+    size: int,
+    row_bytes: int,
+    cut_anywhere: bool,
+    wire_share: float,
+) -> Iterator[_Run]:
+    units, all_rows, all_bytes, all_cuts, _ = extents
+    for place in places:
+        whole, whole_bytes, cuts = all_rows[place], all_bytes[place], all_cuts[place]
+        if whole == 1 and not cuts:
+            yield units, place, 0, 1, round(whole_bytes * wire_share) + row_bytes
+            continue
         start = 0
-        for rows, values_bytes in extent.cuts or [(extent.rows, extent.nbytes)]:
+        for rows, values_bytes in cuts or [(whole, whole_bytes)]:
             nbytes = round(values_bytes * wire_share) + rows * row_bytes
-            divisible = cut_anywhere or extent.cuts is None
+            divisible = cut_anywhere or cuts is None
             ways = min(rows, math.ceil(nbytes / size - 0.2) if divisible else 1) or min(rows, 1)
             for way in range(ways):
-                piece = Piece(
-                    extent.unit, start + rows * way // ways, start + rows * (way + 1) // ways
-                )
-                yield piece, nbytes // ways
+                first, stop = start + rows * way // ways, start + rows * (way + 1) // ways
+                yield units, place, first, stop, nbytes // ways
             start += rows
 
 
-def _limited(runs: Iterable[tuple[Piece, int]], limit: int | None) -> Iterator[tuple[Piece, int]]:
-    for piece, nbytes in runs:
-        rows = piece.stop - piece.start
-        if limit is not None and rows >= limit:
-            yield piece._replace(stop=piece.start + limit), nbytes * limit // rows
+def _limited(runs: Iterable[_Run], limit: int) -> Iterator[_Run]:
+    for units, place, start, stop, nbytes in runs:
+        if stop - start >= limit:
+            yield units, place, start, start + limit, nbytes * limit // (stop - start)
             return
-        limit = None if limit is None else limit - rows
-        yield piece, nbytes
+        limit -= stop - start
+        yield units, place, start, stop, nbytes
 
 
-def _task(pieces: list[Piece], nbytes: int) -> Task:
-    rows = sum(piece.stop - piece.start for piece in pieces)
-    return Task(zlib.compress(json.dumps(pieces).encode(), 1), rows, nbytes)
+def _task(runs: list[_Run], nbytes: int) -> Task:
+    owners, *numbers, _ = zip(*runs, strict=True)
+    places, starts, stops = np.array(numbers, np.int64)
+    counts = Counter(owners)
+    own = np.split(places, np.cumsum(list(counts.values()))[:-1])
+    return Task.of(Pieces(Units.joined(map(Units.take, counts, own)), starts, stops), nbytes)

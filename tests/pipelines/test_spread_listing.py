@@ -15,6 +15,7 @@ from shardwright.conversion.job_files import read_job
 from shardwright.dataset.listing import Reach, Walk
 from shardwright.errors import SourceError
 from shardwright.sources import listing
+from shardwright.sources.units import Units
 from shardwright.transforms.conversion import ListFiles
 from tests.pictures import write_files
 
@@ -42,7 +43,8 @@ def small_groups(monkeypatch):
 
 
 def units_of(chunks):
-    return [(page, unit) for page, _, path in sorted(chunks) for unit in json.loads(unstash(path))]
+    stashed = ((page, Units.from_bytes(unstash(path))) for page, _, path in sorted(chunks))
+    return [(page, unit) for page, units in stashed for unit in units]
 
 
 def spread(job, folder):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
-from shardwright.codecs.audio import reading, wav
+from shardwright.codecs.audio import batches, reading, wav
 from shardwright.codecs.audio.wav import Form
 from shardwright.errors import SchemaError, suggest
 from shardwright.schemas import arrays
@@ -132,6 +132,9 @@ class Audio(Media):
             found[getattr(cell, "text", f"a row ({len(found) + 1})")] = form
         return self._with(length, self.channels, found=found) if found else None
 
+    def telling(self, files: pa.Array) -> arrays.Mask:
+        return batches.telling(files) if type(self) is Audio else super().telling(files)
+
     def _peek(self, cell: Cell) -> tuple[Form, int | None]:
         if not isinstance(cell, np.ndarray):
             return reading.peek(cell)
@@ -196,12 +199,8 @@ class Audio(Media):
         )
 
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
-        is_file = isinstance(opened, bytes)
-        if (
-            is_file
-            and not self.decoded
-            and wav.is_stored(opened, self.rate, self.dtype, *self.shape[-2:])
-        ):
+        is_file, kept = isinstance(opened, bytes), self._kept_form()
+        if is_file and kept and wav.is_stored(opened, len(opened), kept, self.length):
             return Prepared(opened)
         sound = reading.decode(opened) if is_file else reading.from_array(opened, self.rate)
         form, changes = self.form_for(sound.form), list[str]()
@@ -211,6 +210,14 @@ class Audio(Media):
             raise BadValueError(f"has {sound.length:,} samples, the schema says {self.length:,}")
         value = wav.unpack(sound.body, form) if self.decoded else wav.plain(sound.body, form)
         return Prepared(value, changes)
+
+    def intact(self, files: pa.Array) -> arrays.Mask:
+        form = type(self) is Audio and self._kept_form()
+        return batches.are_stored(files, form, self.length) if form else super().intact(files)
+
+    def _kept_form(self) -> Form | None:
+        """That of the files which are stored as they are."""
+        return None if self.decoded or self.is_unsettled else self.form_for(_USUAL)
 
     def for_function(self) -> Self:
         return self.but(decoded=True)
@@ -249,10 +256,12 @@ class Audio(Media):
     def decoder(self, **load_options: Any) -> Callable[[Any], Any]:
         return self.decode
 
-    def unproven(self, stored: list[bytes], proven: set[Any]) -> Sequence[int]:
+    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
         """Only a header or a size can keep a file from loading, so one of each kind tells."""
         period = wav.MOST_BYTES if self.length else self.form_for(_USUAL).frame_bytes
-        kinds = {(id(self), one[8:40], len(one) % period): at for at, one in enumerate(stored)}
+        headers, sizes = batches.headers_of(stored)
+        facts = zip(headers["signature"].tolist(), (sizes % period).tolist(), strict=True)
+        kinds = {(id(self), *one): at for at, one in enumerate(facts)}
         slots = sorted(at for kind, at in kinds.items() if kind not in proven)
         proven.update(kinds)
         return slots

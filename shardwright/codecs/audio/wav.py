@@ -129,16 +129,12 @@ def plain(body: bytes | memoryview, form: Form) -> bytes:
     return _PLAIN.pack(b"RIFF", size + HEADER_BYTES - 8, signature(form), size) + body
 
 
-def is_stored(
-    data: bytes, rate: int | None, dtype: str | None, length: int | None, channels: int | None
-) -> bool:
+def is_stored(head: bytes, file_bytes: int, form: Form, length: int | None) -> bool:
     """Whether a file is whole and plain already, as most are, and so needs no copy."""
-    if not (rate and dtype and channels and len(data) >= HEADER_BYTES):
-        return False
-    size, frame_bytes = len(data) - HEADER_BYTES, channels * WIDTHS[dtype]
-    header = b"RIFF", size + HEADER_BYTES - 8, signature((rate, channels, dtype)), size
-    is_whole = size == (length or size // frame_bytes) * frame_bytes
-    return is_whole and _PLAIN.unpack_from(data) == header
+    size, frame_bytes = file_bytes - HEADER_BYTES, form.frame_bytes
+    header = b"RIFF", file_bytes - 8, signature(form), size
+    is_whole = size >= 0 and size == (length or size // frame_bytes) * frame_bytes
+    return is_whole and _PLAIN.unpack_from(head) == header
 
 
 def loaded_dtype(dtype: str) -> str:

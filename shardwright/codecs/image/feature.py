@@ -177,6 +177,11 @@ class Image(Media):
 
         return headers.discover(self, each)
 
+    def telling(self, files: pa.Array) -> arrays.Mask:
+        from shardwright.codecs.image import batches
+
+        return batches.telling(files, self) if type(self) is Image else super().telling(files)
+
     def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
         """A size that the schema lets vary stays so, whatever the images showed."""
         from shardwright.codecs.image import boxes
@@ -220,6 +225,12 @@ class Image(Media):
 
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
         return _preparing().prepare(opened, self)
+
+    def intact(self, files: pa.Array) -> arrays.Mask:
+        """A subclass may prepare more, as a mask does."""
+        from shardwright.codecs.image import batches
+
+        return batches.intact(files, self) if type(self) is Image else super().intact(files)
 
     def for_function(self) -> Self:
         return self.but(format="raw")
@@ -276,18 +287,10 @@ class Image(Media):
         settings = self.standalone_decoder()[2] | {"resize": resize}
         return lambda stored: decoding.decode_images(stored, settings)
 
-    def unproven(self, stored: list[bytes], proven: set[Any]) -> Sequence[int]:
-        """Each JPEG has been through a stricter decoder, so only its kind is in question."""
-        from shardwright.codecs.image import jpeg_headers
+    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
+        from shardwright.codecs.image import batches
 
-        slots, own = [], id(self)
-        for slot, file in enumerate(stored):
-            if file.startswith(jpeg_headers.START):
-                if (kind := (own, jpeg_headers.kind_of(file))) in proven:
-                    continue
-                proven.add(kind)
-            slots.append(slot)
-        return slots
+        return batches.unproven(stored, self, proven)
 
     def prover(self) -> Callable[[Any], Any] | None:
         from shardwright.codecs.image import decoding

@@ -43,6 +43,15 @@ class Jpeg(Raster):
         # Every coefficient is still read, but an eighth of the size in grey is all that is made.
         self._decode("GRAY", (1, 1))
 
+    def vouches_for(self, data: bytes) -> bool:
+        """Whether another file with this very header decodes, and needs no repair."""
+        self.data, self.repairs = data, []
+        try:
+            self.check()
+        except BadValueError:
+            return False
+        return not self.repairs
+
     def pixels(self, at_least: Size | None = None) -> Array:
         (height, width), (least_height, least_width) = self.size, at_least or self.size
         # Other factors have no SIMD code, so they are no faster than the next larger size.

@@ -5,26 +5,27 @@ import struct
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 from isal import isal_zlib
 
 from shardwright.codecs.image.others import Other, decode_deep
 from shardwright.codecs.image.raster import Raster, Size, orientation_in
-from shardwright.schemas.arrays import Array
-from shardwright.schemas.features.media import BadValueError
+from shardwright.schemas.arrays import Array, Mask
+from shardwright.schemas.features.media import BadValueError, column_of_files
 
 _SIGNATURE_BYTES = 8
 _GREY, _PALETTE = 0, 3
-# For each colour type: the samples in a pixel, and the bits that a sample may have.
-_LAYOUTS = {
-    0: (1, (1, 2, 4, 8, 16)),
-    2: (3, (8, 16)),
-    3: (1, (1, 2, 4, 8)),
-    4: (2, (8, 16)),
-    6: (4, (8, 16)),
-}
+_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+"""The bits that a sample may have, by colour type."""
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _CHUNK_NAME = re.compile(rb"[A-Za-z]{2}[A-Z][A-Za-z]")
-_LAST_FILTER = 4
+
+
+def are_sound(files: pa.Array, asked: Mask) -> Mask:
+    """Its kernels are loaded only by a run that meets a PNG."""
+    from shardwright.records import png_rows
+
+    return png_rows.are_sound(files, asked)
 
 
 class Png(Raster):
@@ -34,11 +35,10 @@ class Png(Raster):
         super().__init__(data)
         if len(data) < 33 or not data.startswith(b"\0\0\0\rIHDR", _SIGNATURE_BYTES):
             raise self.damaged("its header is incomplete")
-        width, height, self._bits, self._colours, methods, self._interlace = struct.unpack_from(
+        width, height, self._bits, self._colours, methods, interlace = struct.unpack_from(
             ">IIBBHB", data, 16
         )
-        self._samples, depths = _LAYOUTS.get(self._colours, (0, ()))
-        if self._bits not in depths or methods or self._interlace > 1:
+        if self._bits not in _DEPTHS.get(self._colours, ()) or methods or interlace > 1:
             raise self.damaged(f"colour type {self._colours} at {self._bits} bits is not valid")
         self.set_size(height, width)
         self.channels = 3 if self._colours & 2 else 1
@@ -60,19 +60,8 @@ class Png(Raster):
         self.decodable += (4,) * (self._bits >= 8 or self.has_alpha)
 
     def check(self) -> None:
-        if self._interlace or self._colours == _PALETTE:
-            self.pixels()
-            return
-        # Once the rows have inflated and name valid filters, nothing else can fail.
-        view = memoryview(self.data)
-        packed = b"".join(view[a:b] for name, a, b in self._sound_chunks() if name == b"IDAT")
-        stride = 1 + (self.size[1] * self._samples * self._bits + 7) // 8
-        inflater, expected = isal_zlib.decompressobj(), stride * self.size[0]
-        try:
-            rows = inflater.decompress(packed, expected + 1)
-        except isal_zlib.error:
-            raise self.damaged("its pixels do not decompress") from None
-        if len(rows) != expected or not inflater.eof or max(rows[::stride]) > _LAST_FILTER:
+        file = column_of_files([self.data])
+        if not are_sound(file, np.ones(1, bool))[0]:
             self.pixels()
 
     def pixels(self, at_least: Size | None = None) -> Array:

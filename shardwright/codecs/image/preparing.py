@@ -48,7 +48,7 @@ def prepare(raster: Raster, image: Image) -> PreparedImage:
     is_mask = isinstance(image, Mask)
     is_intact = _is_intact(raster, image, geometry)
     value: bytes | Array
-    if is_intact and (not raster.has_alpha or image.channels == 4 or is_mask):
+    if is_intact and _keeps_alpha(raster, image):
         raster.check()
         value = raster.data
     else:
@@ -65,6 +65,17 @@ def prepare(raster: Raster, image: Image) -> PreparedImage:
         orientation=raster.orientation,
         geometry=geometry,
     )
+
+
+def only_needs_checking(raster: Raster, image: Image) -> bool:
+    """Whether the header alone shows that `prepare` would keep the file, if that is sound."""
+    geometry = Geometry.of(raster.upright_size, image)
+    _refuse_misfit(raster, image, geometry)
+    return _is_intact(raster, image, geometry) and _keeps_alpha(raster, image)
+
+
+def _keeps_alpha(raster: Raster, image: Image) -> bool:
+    return not raster.has_alpha or image.channels == 4 or isinstance(image, Mask)
 
 
 def _refuse_misfit(raster: Raster, image: Image, geometry: Geometry) -> None:

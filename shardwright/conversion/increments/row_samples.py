@@ -31,7 +31,7 @@ class RowSampler:
         # A file of one row is known by its bytes, and data from Python replaces nothing.
         self._is_idle = source.one_row_a_unit or source.name == "python"
         self._stored = leaves(Schema(schema.features))
-        self._stops = {piece.unit.name: piece.stop for piece in pieces}
+        self._stops = {} if self._is_idle else {piece.unit.name: piece.stop for piece in pieces}
 
     def take(self, rows: pa.RecordBatch, good: Mask, batch: Batch) -> list[tuple[str, int, int]]:
         """The unit, place and hash of a unit's first rows, of ever fewer after, and of its last."""

@@ -6,21 +6,28 @@ import itertools
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
+from isal import igzip
 
 from shardwright import storage
 from shardwright.conversion.increments import ledger as ledgers
 from shardwright.conversion.increments.ledger import Ledger
 from shardwright.dataset.manifest import Manifest, Span
 from shardwright.records.parts import checksum
+from shardwright.schemas import arrays
+from shardwright.schemas.arrays import Array
 from shardwright.sources.base import Unit, reading
+from shardwright.sources.units import Units, bytes_of
 from shardwright.storage import File
 
 SOURCES = "sources.jsonl.gz"
 _SAMPLE_BYTES = 64 << 10
+_UNESCAPED = bytes(range(32, 127)).translate(None, b'"\\')
 _MISSHAPEN = (LookupError, TypeError, AttributeError)
 
 
@@ -149,19 +156,62 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
     )
 
 
-def write_sources(units: Iterable[Converted], path: str) -> int:
+class Alike(NamedTuple):
+    """Units of one file each, whose lines say little else."""
+
+    units: Units
+    examples: list[Converted]
+    kinds: Array
+    """For each unit, the example that its line follows."""
+
+
+def write_sources(units: Iterable[Converted | Alike], path: str) -> int:
     """Says how many units begin in the file. Such files can be joined end to end."""
-    remaining, begun = iter(units), 0
+    begun = 0
     with storage.create(path) as sink:
-        while chunk := list(itertools.islice(remaining, 10_000)):
-            sink.write(_packed(chunk))
-            begun += sum(not one.continued for one in chunk)
+        for kind, run in itertools.groupby(units, type):
+            remaining: Iterator[Any] = run
+            for alike in remaining if kind is Alike else ():
+                sink.write(_compressed(_lines_of(alike)))
+                begun += len(alike.units)
+            while chunk := list(itertools.islice(remaining, 10_000)):
+                sink.write(_packed(chunk))
+                begun += sum(not one.continued for one in chunk)
     return begun
 
 
 def _packed(units: list[Converted]) -> bytes:
     text = "".join(json.dumps(as_line(one)) + "\n" for one in units)
-    return gzip.compress(text.encode(), 1, mtime=0) if units else b""
+    return _compressed(text.encode()) if units else b""
+
+
+def _compressed(lines: Any) -> bytes:
+    return igzip.compress(lines, 1, mtime=0)
+
+
+def _lines_of(alike: Alike) -> Array:
+    """The examples' lines with gaps, which the units' columns fill."""
+    units, gap = alike.units, "\0"
+    file = File(gap, gap, gap, gap)  # type: ignore[arg-type]
+    blanks = (one._replace(name=gap, dealt_as=gap, files=[file]) for one in alike.examples)
+    around = [f"{json.dumps(as_line(one))}\n".split(json.dumps(gap), 5) for one in blanks]
+    *shared, ends = map(arrays.from_texts, zip(*around, strict=True))
+    name, path, version = (_as_json(units, column) for column in ("name", "path", "version"))
+    size, time = (units.table[one].cast(pa.large_string()) for one in ("size", "modified_ns"))
+    pairs = zip(shared, (name, path, size, time, version), strict=True)
+    parts = [part for before, column in pairs for part in (before[0], column)]
+    return bytes_of(_side_by_side(*parts, ends.take(arrays.from_numbers(alike.kinds))))
+
+
+def _as_json(units: Units, column: str) -> pa.Array:
+    if bytes_of(units.table[column]).tobytes().translate(None, _UNESCAPED):
+        return arrays.from_texts(list(map(json.dumps, units.texts(column))))
+    quote = arrays.from_texts(['"'])[0]
+    return _side_by_side(quote, units.table[column].view(pa.large_string()), quote)
+
+
+def _side_by_side(*texts: Any) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, arrays.from_texts([""])[0])
 
 
 def as_pruned(units: Iterable[Converted]) -> bytes:

@@ -29,7 +29,7 @@ from shardwright.schemas.checks import Findings, Problem, check
 from shardwright.schemas.features import NULL, Feature, Label
 from shardwright.schemas.features.struct import with_each
 from shardwright.sources.base import BATCH_BYTES, Batch, Source
-from shardwright.sources.batches import read_batches, refuse_changed
+from shardwright.sources.batches import read_batches, refuse_changed_units
 from shardwright.sources.media_columns import as_prepared, with_media
 from shardwright.sources.named_files import Locator
 from shardwright.sources.preparing import read_prepared
@@ -70,7 +70,7 @@ def map_task(job: Job, plan: Plan, task: Task | None) -> Mapped:
     receipt = receipts.once(
         job,
         plan.earlier_jobs,
-        [code, pieces, plan.schema_spec, asked, dealt_as],
+        [code, pieces.digest, plan.schema_spec, asked, dealt_as],
         lambda: in_process(job, what, _map, job, plan, task),
     )
     job.watcher.advance(task.rows * receipt.reused)
@@ -96,7 +96,7 @@ def _map(job: Job, plan: Plan, task: Task) -> Receipt:
             run.go()
         except MisfitError as error:
             raise _misfit(job, task, run.outputs.blamed, error) from None
-        refuse_changed({file for piece in task.pieces for file in piece.unit.files})
+        refuse_changed_units(task.pieces)
         return run.finish()
 
 

@@ -15,6 +15,7 @@ from shardwright.schemas import arrays
 from shardwright.sources.base import SOURCE_ROW, Batch, Description, Origin, Piece, Source, Unit
 from shardwright.sources.python.source import batches_in_file
 from shardwright.sources.tasks import Task
+from shardwright.sources.units import Pieces
 
 SPOOL = "outputs"
 """The kind of attachment that holds them."""
@@ -33,7 +34,7 @@ class MappedTask(NamedTuple):
     """The source's own splits, each with the place at which its run of inputs ends."""
 
     @property
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> Pieces:
         """Of the inputs."""
         return self.inputs.pieces
 

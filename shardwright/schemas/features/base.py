@@ -221,7 +221,7 @@ class Feature(BaseModel):
         """For `reader.py`: a module that needs only TensorFlow, its function, and its settings."""
         return None
 
-    def unproven(self, stored: list[bytes], proven: set[Any]) -> Sequence[int]:
+    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
         """Which values the proof must decode. `proven` is its own, for one shard."""
         return range(len(stored))
 

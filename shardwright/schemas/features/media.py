@@ -115,6 +115,10 @@ class Media(Feature):
         """In place of `discover`. None if no value could be read."""
         return None
 
+    def telling(self, files: pa.Array) -> arrays.Mask:
+        """Of many small files, those that `discover_files` must see. The rest are like these."""
+        return np.ones(len(files), bool)
+
     def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
         """Once every feature has been discovered."""
         return self
@@ -160,6 +164,10 @@ class Media(Feature):
 
     def prepare(self, opened: Any, beside: Beside) -> Prepared:
         return Prepared(opened)
+
+    def intact(self, files: pa.Array) -> arrays.Mask:
+        """Of many small files, some that `prepare` would give back as they are, with no repair."""
+        return np.zeros(len(files), bool)
 
     def for_function(self) -> Self:
         """The feature whose prepared values the user's function gets."""

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright.codecs import signatures
 from shardwright.codecs.image.feature import Image
 from shardwright.schemas import arrays
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Media, Tensor
 from shardwright.schemas.features.media import column_of_files, column_of_paths
@@ -28,6 +30,7 @@ from shardwright.sources.base import (
 from shardwright.sources.folder_source import FolderCensus, FolderSource
 from shardwright.sources.images import folder_pairs, paired_records, partners
 from shardwright.sources.images.folder_layout import Place, places_of
+from shardwright.sources.units import Pieces, Units, layouts_of
 
 _NOT_WORTH_OPENING = (".txt", ".xml", ".json", ".csv", ".md", ".npy")
 _NO_MASKS = (
@@ -124,28 +127,38 @@ class ImageFolders(FolderSource):
         nbytes = unit.files[0].size + len(unit.name)
         return Description(features, 1, nbytes, remarks=remarks)
 
+    def weigh(self, units: Units) -> Array | None:
+        if any(map(paired_records.is_paired, units.layouts[1])):
+            return None
+        return units.sizes + np.diff(arrays.buffer_of(units.table["name"], np.int64, extra=1))
+
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
+        if pieces and not any(map(paired_records.is_paired, layouts_of(pieces))):
+            yield self._rows(Pieces.of(pieces).units)
+            return
         for are_paired, run in itertools.groupby(
             pieces, lambda p: paired_records.is_paired(p.unit)
         ):
             units = [piece.unit for piece in run]
-            yield paired_records.read(units, columns) if are_paired else self._rows(units)
+            yield paired_records.read(units, columns) if are_paired else self._rows(Units.of(units))
 
-    def _rows(self, units: list[Unit]) -> Batch:
-        places = [Place(*unit.note) for unit in units]
+    def _rows(self, units: Units) -> Batch:
+        owners, layouts = units.layouts
+        places = [Place(*unit.note) for unit in layouts]
         labels = [one.label.encode(errors="backslashreplace") or None for one in places]
-        found = {
-            self.media.type: column_of_paths([unit.files[0].path for unit in units]),
-            "label": column_of_files(labels).view(pa.large_string()),
-            "path": arrays.from_texts([unit.name for unit in units]),
-        }
+        paths, names = (units.table[one].view(pa.large_string()) for one in ("path", "name"))
+        if not units.is_ascii:
+            paths, names = column_of_paths(units.texts("path")), arrays.from_texts(units.names)
+        label = column_of_files(labels).view(pa.large_string()).take(arrays.from_numbers(owners))
+        strays = np.flatnonzero(np.array([bool(one.stray) for one in places])[owners])
         return Batch(
-            pa.RecordBatch.from_arrays(list(found.values()), list(found)),
-            [Origin(unit.name, 0, 1) for unit in units],
+            pa.RecordBatch.from_arrays([paths, label, names], [self.media.type, "label", "path"]),
+            [Origin(name, 0, 1) for name in units.names],
             problems=[
-                Problem(row, "path", f"is in no {place.stray} folder; move it into one")
-                for row, place in enumerate(places)
-                if place.stray
+                Problem(
+                    row, "path", f"is in no {places[owners[row]].stray} folder; move it into one"
+                )
+                for row in strays.tolist()
             ],
         )
 

@@ -1,0 +1,111 @@
+"""System calls for many small files at once, since each would take the GIL back in between.
+
+Whatever does not go well is left to `storage`, which tries again and tells why.
+"""
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import int32, int64
+
+from shardwright.records.columns import strings_of
+from shardwright.records.intrinsics import address, call
+from shardwright.records.primitives import (
+    BYTES,
+    INT,
+    INTS,
+    OUT_BYTES,
+    OUT_FLAGS,
+    OUT_INTS,
+    addresses_in,
+    copy,
+    get_u32,
+    get_u64,
+    helper,
+    kernel,
+)
+from shardwright.schemas import arrays
+from shardwright.schemas.arrays import Array, Mask
+
+_LIBC = ctypes.CDLL(None)
+_READING = addresses_in(_LIBC, "open", "read", "close")
+_READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
+_PATH_BYTES = 4096
+# Linux's statx has one layout on every processor, which stat has not.
+_HERE, _STATUS_BYTES = -100, 256
+_WANTED = 0x200 | 0x40 | 0x80
+_SIZE, _CHANGED, _MODIFIED = 40, 96, 112
+
+
+def read_files(paths: pa.Array, sizes: Array) -> pa.Array:
+    """That many bytes of each, or null."""
+    data, offsets = pa.allocate_buffer(int(sizes.sum())), np.zeros(len(paths) + 1, np.int64)
+    valid, name = np.zeros(len(paths), bool), np.empty(_PATH_BYTES, np.uint8)
+    if data.size:
+        out = np.frombuffer(data, np.uint8)
+        _read(_READING, *strings_of(paths), sizes, name, out, offsets, valid)
+    buffers = [arrays.from_numbers(valid).buffers()[1], pa.py_buffer(offsets), data]
+    return pa.Array.from_buffers(pa.large_binary(), len(paths), buffers)
+
+
+def are_unchanged(paths: pa.Array, sizes: Array, versions: pa.Array) -> Mask:
+    """True where `storage.stat` would surely find this size and version."""
+    if not hasattr(_LIBC, "statx"):
+        return np.zeros(len(paths), bool)
+    (statx,), name = addresses_in(_LIBC, "statx"), np.empty(_PATH_BYTES, np.uint8)
+    found = np.full((3, len(paths)), -1, np.int64)
+    _stat(statx, *strings_of(paths), name, np.empty(_STATUS_BYTES, np.uint8), *found)
+    times = (arrays.from_numbers(one).cast(pa.large_string()) for one in found[1:])
+    now = pc.binary_join_element_wise(*times, arrays.from_texts(["-"])[0])
+    return (found[0] == sizes) & arrays.numbers_of(pc.equal(now.view(versions.type), versions))
+
+
+@helper
+def _spell(name: Any, paths: Any, start: int, stop: int) -> int:
+    """As C wants it. One that is too long becomes empty, which names nothing."""
+    name[copy(name, 0, paths, start, stop - start) if stop - start < len(name) else 0] = 0
+    return address(name, 0)
+
+
+@kernel(INTS, BYTES, INTS, INTS, OUT_BYTES, OUT_BYTES, OUT_INTS, OUT_FLAGS)
+def _read(
+    libc: Any, paths: Any, bounds: Any, sizes: Any, name: Any, out: Any, ends: Any, valid: Any
+) -> None:
+    for row in range(len(sizes)):
+        end, size = ends[row], sizes[row]
+        if size:
+            path = _spell(name, paths, bounds[row], bounds[row + 1])
+            file = int32(call(libc[0], (path, _READ_ONLY)))
+            if file >= 0:
+                valid[row] = call(libc[1], (file, address(out, end), size)) == size
+                call(libc[2], (file,))
+        ends[row + 1] = end + size * valid[row]
+
+
+@helper
+def _nanoseconds(status: Any, at: int) -> int:
+    return int64(get_u64(status, at)) * 1_000_000_000 + int64(get_u32(status, at + 8))
+
+
+@kernel(INT, BYTES, INTS, OUT_BYTES, OUT_BYTES, OUT_INTS, OUT_INTS, OUT_INTS)
+def _stat(
+    statx: int,
+    paths: Any,
+    bounds: Any,
+    name: Any,
+    status: Any,
+    sizes: Any,
+    modified: Any,
+    changed: Any,
+) -> None:
+    for row in range(len(sizes)):
+        path = _spell(name, paths, bounds[row], bounds[row + 1])
+        failed = int32(call(statx, (_HERE, path, 0, _WANTED, address(status, 0))))
+        if not failed and get_u32(status, 0) & _WANTED == _WANTED:
+            sizes[row] = get_u64(status, _SIZE)
+            modified[row] = _nanoseconds(status, _MODIFIED)
+            changed[row] = _nanoseconds(status, _CHANGED)
