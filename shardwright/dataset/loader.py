@@ -1,5 +1,7 @@
 """From shards to a dataset of tensors: what `load` and `reader.py`, which holds a copy, share."""
 
+import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -48,8 +50,8 @@ def load_stored(
     def epoch(share: tf.Tensor, own_seed: tf.Tensor) -> tf.data.Dataset:
         return parsed(records.shuffled(share, own_seed, shuffle_buffer))
 
-    size = batch_size or 1
-    length = count and (count // size if drop_remainder else -(-count // size))
+    sharing = _workers_in_cluster() if batch_size and input_context is None else 1
+    length = count and _steps(count, batch_size or 1, drop_remainder, sharing)
     if shuffle:
         dataset = anew_each_epoch(shares, seed, epoch, length)
     else:
@@ -57,3 +59,20 @@ def load_stored(
     options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if input_context else policy.AUTO
     return dataset.with_options(options)
+
+
+def _workers_in_cluster() -> int:
+    """Those of the MultiWorkerMirroredStrategy that TF_CONFIG makes this process a part of."""
+    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+    jobs = config.get("cluster", {})
+    if "ps" in jobs or config.get("task", {}).get("type") not in ("chief", "worker"):
+        return 1
+    return max(1, len(jobs.get("chief", ())) + len(jobs.get("worker", ())))
+
+
+def _steps(records: int, batch_size: int, drop_remainder: bool, workers: int) -> int:
+    """Keras 2 takes as many as the length says. Each worker's batch is cut into one for each."""
+    if drop_remainder:
+        return records // workers // batch_size * workers
+    batches, rest = divmod(-(-records // workers), batch_size)
+    return max(batches * workers + min(workers, rest), -(-records // batch_size))

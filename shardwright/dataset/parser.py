@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.dataset.padding import padded
-from shardwright.dataset.reading import as_written, in_batches
+from shardwright.dataset.reading import in_batches
 
 Layout = dict[str, Any]
 Leaf = dict[str, Any]
@@ -17,6 +17,8 @@ Leaf = dict[str, Any]
 _WIRE_DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
 _PARSE_BYTES = 2 << 20
 _PREVIEW_BYTES = 64 << 20
+
+as_written = tf.autograph.experimental.do_not_convert
 
 
 def first_hidden_null(records: tf.data.Dataset, layout: Layout, record_bytes: int) -> str | None:

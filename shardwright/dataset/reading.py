@@ -16,14 +16,13 @@ from shardwright.dataset.runs import (
     run_edges,
     stretches_of,
 )
+from shardwright.dataset.steps import applied, flat_mapped, interleaved, mapped
 
 _MOST_WORKERS = 1 << 14
 _MOST_PARTS = 256
 _READ_BYTES = 256 << 10
 _CHUNK_RECORDS = 1024
 _MISCOUNTED = " does not hold the records that were written. `shardwright verify` tells more."
-
-as_written = tf.autograph.experimental.do_not_convert
 
 
 def open_range(path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, compression: str) -> Any:
@@ -93,15 +92,15 @@ class Records:
             return tf.where(own[0] > 1, self.share(*own), tf.concat([[1], ends], 0))
 
         sources = tf.data.Dataset.range(_MOST_WORKERS)
-        numbers = sources.flat_map(as_written(lambda _: tf.data.Dataset.range(2 * _MOST_WORKERS)))
-        first_two = numbers.flat_map(as_written(as_if_read)).take(2).batch(2)
-        parts = sources.flat_map(as_written(as_if_read))
-        own = first_two.flat_map(as_written(for_each_part))
-        return tf.data.Dataset.zip((own, parts)).map(as_written(share))
+        numbers = flat_mapped(sources, lambda _: tf.data.Dataset.range(2 * _MOST_WORKERS))
+        first_two = flat_mapped(numbers, as_if_read).take(2).batch(2)
+        parts = flat_mapped(sources, as_if_read)
+        own = flat_mapped(first_two, for_each_part)
+        return mapped(tf.data.Dataset.zip((own, parts)), share)
 
     def in_order(self, shares: tf.data.Dataset) -> tf.data.Dataset:
-        runs = shares.flat_map(as_written(lambda share: self._located(share, *self._cut(share))))
-        return runs.flat_map(as_written(functools.partial(self._read, _CHUNK_RECORDS)))
+        runs = flat_mapped(shares, lambda share: self._located(share, *self._cut(share)))
+        return flat_mapped(runs, functools.partial(self._read, _CHUNK_RECORDS))
 
     def shuffled(self, share: tf.Tensor, seed: tf.Tensor, shuffle_buffer: Any) -> tf.data.Dataset:
         """The runs that are open at one time lie evenly over the share, which may be sorted."""
@@ -124,16 +123,16 @@ class Records:
         located = self._located(share, tf.gather(firsts, order), tf.gather(ends, order))
         read = functools.partial(self._read, min(_CHUNK_RECORDS, 1 + size // (4 * width)))
         # For small records on a disk, threads cost more than they save.
-        threads = width if self._stored.is_remote or not self._stored.is_small else None
-        records = located.interleave(as_written(read), width, 1, threads, threads and True)
+        in_threads = self._stored.is_remote or not self._stored.is_small
+        records = interleaved(located, read, width, in_threads)
         if not self._stored.is_small:
             # Inside a function, `Dataset.shuffle` has a state that no checkpoint can hold.
-            return _apply(tf.raw_ops.ShuffleDataset, records, buffer_size=size, seed=seed, seed2=1)
+            return applied(tf.raw_ops.ShuffleDataset, records, buffer_size=size, seed=seed, seed2=1)
 
         def mixed(number: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
             return tf.random.experimental.stateless_shuffle(held, [seed, number], "philox")
 
-        return records.rebatch(size).enumerate(1).map(as_written(mixed)).prefetch(1)
+        return mapped(records.rebatch(size).enumerate(1), mixed).prefetch(1)
 
     def _takes_turns(self, workers: tf.Tensor) -> tf.Tensor:
         files = len(self._stored.paths)
@@ -188,7 +187,7 @@ class Records:
             tf.raw_ops.Assert(condition=is_whole, data=[path + _MISCOUNTED])
             return held
 
-        chunks = records.batch(chunk).enumerate().map(as_written(counted))
+        chunks = mapped(records.batch(chunk).enumerate(), counted)
         return chunks.apply(tf.data.experimental.assert_cardinality(-(-which[1] // chunk)))
 
     def _open(self, path: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, which: Any) -> Any:
@@ -229,7 +228,7 @@ def anew_each_epoch(
 
     def shuffle(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
         seeds = {"seed": seed, "seed2": 1, "seed_generator": generator}
-        shuffled = _apply(tf.raw_ops.ShuffleDatasetV3, dataset, buffer_size=size, **seeds)
+        shuffled = applied(tf.raw_ops.ShuffleDatasetV3, dataset, buffer_size=size, **seeds)
         shuffled.keeps_alive = dataset, deleter
         return shuffled
 
@@ -240,13 +239,6 @@ def anew_each_epoch(
             text = tf.strings.reduce_join(tf.as_string(order), separator=",")
             return epoch(share, tf.strings.to_hash_bucket_fast(text, 1 << 62))
 
-        return digits.batch(32).flat_map(as_written(from_digits))
+        return flat_mapped(digits.batch(32), from_digits)
 
-    return shuffle(with_length(shares.flat_map(as_written(seeded)), length), 1)
-
-
-def _apply(op: Callable[..., tf.Tensor], dataset: tf.data.Dataset, **arguments: Any) -> Any:
-    """A step that leaves the elements' types as they are."""
-    given = tf.data.experimental.to_variant(dataset)
-    variant = op(input_dataset=given, **arguments, **dataset._flat_structure)
-    return tf.data.experimental.from_variant(variant, dataset.element_spec)
+    return shuffle(with_length(flat_mapped(shares, seeded), length), 1)

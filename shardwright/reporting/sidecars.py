@@ -24,7 +24,7 @@ from shardwright.schemas.schema import Schema
 
 REPORT = "report.html"
 STATISTICS = "statistics.json"
-_READER_MODULES = ("choices", "runs", "reading", "padding", "parser", "loader")
+_READER_MODULES = ("choices", "runs", "steps", "reading", "padding", "parser", "loader")
 
 
 def files(finished: FinishedSpan) -> tuple[dict[str, bytes], list[str]]:

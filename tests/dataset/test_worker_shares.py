@@ -99,3 +99,27 @@ def test_a_share_may_begin_within_a_gzip_shard(tmp_path):
     [share] = load(batch_size=500, input_context=tf.distribute.InputContext(2, 1, 2))
 
     assert share.numpy().tolist() == list(range(500, 1000))
+
+
+@pytest.mark.parametrize(("size", "drops"), [(32, False), (100, False), (2, False), (32, True)])
+def test_in_a_cluster_the_length_counts_a_strategys_steps(out, monkeypatch, size, drops):
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in range(1, WORKERS + 1)]}
+    task = {"type": "worker", "index": 0}
+    with monkeypatch.context() as patch:
+        patch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+        dataset = sw.load(out, batch_size=size, drop_remainder=drops)
+
+    steps = [
+        step.numpy()
+        for step in input_lib.DistributedDataset(
+            input_lib.InputWorkers([("/device:CPU:0", ["/device:CPU:0"])]),
+            tf.distribute.OneDeviceStrategy("/cpu:0"),
+            dataset,
+            num_replicas_in_sync=WORKERS,
+            input_context=tf.distribute.InputContext(WORKERS, 0, WORKERS),
+        )
+    ]
+
+    assert len(dataset) <= len(steps)
+    assert np.hstack(steps[: len(dataset)]).tolist() == list(range(32 if drops else 51))
+    assert drops or np.hstack(list(dataset)).tolist() == list(range(RECORDS))

@@ -32,6 +32,11 @@ def epoch(dataset):
     return {"ids": ids, "bytes": psutil.Process().io_counters().read_chars - before}
 
 
+def as_keras_2_fits(dataset):
+    batches = iter(strategy.experimental_distribute_dataset(dataset))
+    return (next(batches) for _ in range(len(dataset)))
+
+
 def own_share(context):
     return load("train", 100, "id", True, label="y", input_context=context)
 
@@ -41,9 +46,7 @@ epochs = {
     "shuffled": epoch(
         strategy.experimental_distribute_dataset(load("train", 200, "id", True, label="y"))
     ),
-    "in order": epoch(
-        strategy.experimental_distribute_dataset(load("train", 200, "id", label="y"))
-    ),
+    "in order": epoch(as_keras_2_fits(load("train", 300, "id", label="y"))),
 }
 print(json.dumps({"weight": float(weight.numpy()), "epochs": epochs}), flush=True)
 # Both must be done before either's server goes away.
