@@ -1,13 +1,24 @@
-"""Refusing what the schema asks for where an option, or another key, would leave it no effect."""
+"""Refusing files that disagree, and what the schema asks for where it could have no effect."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from shardwright.conversion.job import Job
-from shardwright.errors import SchemaError, UsageError, suggest
+from shardwright.errors import SchemaError, UsageError, count, suggest
 from shardwright.schemas.features import Feature, Spec, Struct
 from shardwright.schemas.schema import Schema, schema_line
 from shardwright.sources.survey import Survey
+
+
+def refuse_conflicts(conflicts: list[str]) -> None:
+    if conflicts:
+        raise SchemaError(
+            f"the files leave {count(len(conflicts), 'feature')} without a type; "
+            "nothing was published.\n"
+            + "".join(f"  {conflict}\n" for conflict in conflicts)
+            + "Declare each dtype or shape with --schema, or leave it out with --columns.",
+            {"conflicts": conflicts},
+        )
 
 
 def refuse_idle_cuts(job: Job) -> None:

@@ -3,23 +3,23 @@
 import dataclasses
 import functools
 import json
+import math
 import os
 import threading
 import time
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion import like as likeness
 from shardwright.conversion.check_elements import InMemory
 from shardwright.conversion.convert_task import check_rows
+from shardwright.conversion.given_groups import GivenGroups, stored_order
 from shardwright.dataset.manifest import MANIFEST
 from shardwright.errors import BadRecordsError, UsageError
 from shardwright.records.encoder import Encoder
-from shardwright.schemas import arrays
 from shardwright.schemas.checks import check
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature, Label, Tensor
@@ -90,14 +90,25 @@ class _Model:
         manifest = likeness.manifest_at(path)
         schema = likeness.schema_of(manifest, has_table=False)
         self._schema, self._kept = schema, schema.without(without)
+        self._labels = likeness.labels_of(schema.features, schema.structure)
         self._last = manifest.options.get("last")
+        self._order_by = manifest.options.get("order_by") or ()
         self._declared = Declared.read(schema)
+        self._label_keys = {
+            key
+            for name in self._labels
+            if likeness.is_required(schema.features[name])
+            for key in (name, column_of(name, schema.features[name]))
+        }
         self._form = functools.lru_cache(maxsize=256)(self._form_for)
 
     def encode_records(self, records: list[Any]) -> list[bytes]:
         """Records with other keys, such as those without the label, are encoded apart."""
         alike: defaultdict[tuple[str, ...], dict[int, dict[str, Any]]] = defaultdict(dict)
         for row, record in enumerate(map(self._flat, records)):
+            for key in self._label_keys.intersection(record):
+                if _is_blank(record[key]):
+                    del record[key]
             alike[tuple(record)][row] = record
         encoded: dict[int, bytes] = {}
         for keys, own in alike.items():
@@ -107,7 +118,8 @@ class _Model:
     def encode_columns(self, batch: Any) -> list[bytes]:
         nest = tables.as_nest(batch)
         named = self._nesting(nest, True).split_batch(nest) if self._is_nested(nest) else nest
-        form = self._form(tuple(named))
+        blank = {key for key in self._label_keys.intersection(named) if _are_blank(key, named[key])}
+        form = self._form(tuple(key for key in named if key not in blank))
         columns = {
             key: tables.settle_nan(
                 tables.as_column(key, named[key]), form.declared.awaits_nulls(key)
@@ -115,7 +127,8 @@ class _Model:
             for key in form.columns
         }
         rows = tables.common_length(columns)
-        return form.serialize(form.check(columns, form.features, range(rows))) if rows else []
+        numbers = range(rows)
+        return form.serialize(form.check(columns, form.features, numbers), numbers) if rows else []
 
     def _flat(self, record: Any) -> dict[str, Any]:
         if type(record) is not dict:
@@ -156,18 +169,19 @@ class _Model:
             if key := spellings.get(sources[name].casefold()):
                 raise _bad(None, key, f"is spelt {sources[name]!r} in the data set")
         remedy = "Add it, or leave it out of the bytes with `without=`"
-        for name in likeness.left_out(schema.features, schema.structure, absent, remedy):
+        for name in likeness.left_out(features, self._labels, absent, remedy, "add `without={!r}`"):
             del features[name]
-        steps = [name for name in features if self._last and not schema.is_constant(name)]
+        steps = [name for name in features if schema.group_by and not schema.is_constant(name)]
+        group = GivenGroups(steps, stored_order(features, self._order_by), self._last)
         columns = list(dict.fromkeys(key for own in used.values() for key in own))
-        return _Form(Schema(features, schema.record), columns, dict.fromkeys(steps, self._last))
+        return _Form(Schema(features, schema.record), columns, group)
 
 
 class _Form:
     """Checks and encodes records that have the same keys."""
 
-    def __init__(self, schema: Schema, columns: list[str], last: dict[str, Any]) -> None:
-        self.features, self.columns, self._last = schema.features, columns, last
+    def __init__(self, schema: Schema, columns: list[str], groups: GivenGroups) -> None:
+        self.features, self.columns, self._groups = schema.features, columns, groups
         self.declared = dataclasses.replace(Declared.read(schema), whole=tuple(schema.features))
         self._encoder, self._lock = Encoder(schema), threading.Lock()
         alike: dict[str, _Stack] = {}
@@ -192,7 +206,7 @@ class _Form:
             if is_lone:
                 raise _bad(row, error.name, str(error)) from None
             return [self.encode({row: one})[0] for row, one in records.items()]
-        return self.serialize(rows)
+        return self.serialize(rows, list(records))
 
     def check(
         self, columns: dict[str, Column], features: dict[str, Feature], numbers: Any
@@ -227,11 +241,10 @@ class _Form:
             columns.update(zip(rest.schema.names, rest.columns, strict=True))
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def serialize(self, rows: pa.RecordBatch) -> list[bytes]:
-        for name, steps in self._last.items():
-            rows = rows.set_column(
-                rows.schema.get_field_index(name), name, _last(rows[name], steps)
-            )
+    def serialize(self, rows: pa.RecordBatch, numbers: Any) -> list[bytes]:
+        for row, feature, reason in self._groups.problems(rows):
+            raise _bad(numbers[row], feature, reason)
+        rows = self._groups.cut(rows)
         with self._lock:
             return self._encoder.serialize(rows)
 
@@ -257,15 +270,15 @@ class _Stack:
         return None if problems else rows.column(0)
 
 
-def _last(lists: pa.Array, steps: int) -> pa.Array:
-    """As --last cuts a group."""
-    if pa.types.is_fixed_size_list(lists.type):
-        return lists
-    offsets, items = arrays.open_lists(lists)
-    lengths = np.diff(offsets)
-    kept = np.repeat(offsets[1:], lengths) - np.arange(len(items)) <= steps
-    ends = arrays.offsets_from(np.minimum(lengths, steps))
-    return arrays.variable_lists(ends, items.filter(arrays.from_numbers(kept)))
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _are_blank(key: str, column: Any) -> bool:
+    column = tables.settle_nan(tables.as_column(key, column), True)
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return bool(column.null_count == len(column))
+    return all(map(_is_blank, column))
 
 
 def _bad(row: int | None, feature: str, reason: str) -> BadRecordsError:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.conversion import local_staging, media_features, receipts, resolve_schema
+from shardwright.conversion.conflicts import refuse_conflicts
 from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.list_files import no_records
@@ -176,7 +177,7 @@ def draft_plan(
         files = count(sum(1 for _ in read_extents(extents)), "file")
         raise no_records(job, f"its {files} in {plan.format} format hold no rows")
     if not allow_conflicts:
-        resolve_schema.refuse_conflicts(plan.conflicts)
+        refuse_conflicts(plan.conflicts)
     if unsettled(plan):
         job.watcher.begin("Surveying", rows)
     starts = itertools.accumulate((page.survey.rows for page in pages), initial=0)

@@ -88,55 +88,73 @@ def applied(options: Options, own: Declared) -> tuple[Options, Declared]:
 def features_for(declared: Declared, survey: Survey) -> tuple[dict[str, Feature], list[str]]:
     """Those of the other data set that this source gives, and notes on the rest."""
     specs = {name: declared.features[name] for name in declared.whole}
-    features = {n: Feature.from_spec(spec) for n, spec in specs.items() if not spec.get("drop")}
-    absent = [name for name in features if name not in survey.variants]
+    every = {
+        name: Feature.from_spec({key: one for key, one in spec.items() if key != "drop"})
+        for name, spec in specs.items()
+    }
+    features = {name: one for name, one in every.items() if not specs[name].get("drop")}
+    labels = labels_of(every, declared.structure)
+    blank = [
+        name
+        for name in features
+        if name in survey.variants and not survey.filled[name]
+        if name in (labels or features) and is_required(features[name])
+    ]
+    absent = [name for name in features if name not in survey.variants or name in blank]
     remedy = (
         "Add it, or with --schema say where it is (`from`), or give a `default` or `drop: true`"
     )
     if any(isinstance(features[name], Media) for name in absent):
         remedy += '. For files, give their folder as a source too, or a `path: "test/{id}.jpg"`'
-    unstored, notes = left_out(features, declared.structure, absent, remedy), []
-    if unstored:
-        notes.append(f"Absent from the source, and so not stored: {some(unstored, 12)}.")
-    if filled := [name for name in absent if name not in unstored]:
-        notes.append(f"Absent from the source, and so null or its default: {some(filled, 12)}.")
-    for name in _answers(features, declared.structure).difference(absent):
-        if sum(one.files for one in survey.variants[name]) < survey.units:
+    unstored = left_out(features, labels, absent, remedy, "give --schema `{}: {{drop: true}}`")
+    told = {
+        "Absent from the source, and so not stored": [n for n in unstored if n not in blank],
+        "Blank throughout, and so not stored": blank,
+        "Absent from the source, and so null or its default": [
+            name for name in absent if name not in unstored
+        ],
+    }
+    for name in labels.intersection(features).difference(absent):
+        if survey.filled[name] < survey.units and not features[name].fills(0):
             features[name] = features[name].with_nulls(0)
+    notes = [f"{words}: {some(names, 12)}." for words, names in told.items() if names]
     return {name: one for name, one in features.items() if name not in unstored}, notes
 
 
 def left_out(
-    features: dict[str, Feature], structure: Structure, absent: Collection[str], remedy: str
+    features: dict[str, Feature],
+    labels: set[str],
+    absent: Collection[str],
+    remedy: str,
+    leaving_out: str,
 ) -> list[str]:
-    """Of the absent features, those that records do without. Raises SchemaError for an input."""
+    """Of the absent features, those that records do without. Raises SchemaError for an input.
+
+    `leaving_out` tells how to do without a feature, which stands as `{}` in it.
+    """
     if not absent:
         return []
-    optional = _answers(features, structure)
-    needed = [
-        name
-        for name in absent
-        if name not in optional and not (0 in features[name].nullable or features[name].fills(0))
-    ]
-    if any(features_in(features, Media)) and "path" in needed:
-        needed.remove("path")  # It only tells where a file came from.
-        optional.add("path")
-    is_known = target_of(features) or isinstance(structure, list) or optional.intersection(absent)
-    files = [name for name in needed if isinstance(features[name], Media)]
-    if files or len(needed) > (0 if is_known else 1) or len(absent) == len(features):
-        columns = (repr(column_of(name, features[name])) for name in needed or absent)
-        raise SchemaError(
-            f"the data lacks {some(columns, 12)}, which the other data set's records hold. "
-            f"Only the label may be absent.\n{remedy}."
-        )
-    return [name for name in absent if name in optional or name in needed]
+    # It only tells where a file came from.
+    optional = labels | ({"path"} if any(features_in(features, Media)) else set())
+    needed = [name for name in absent if name not in optional and is_required(features[name])]
+    if not needed and len(absent) < len(features):
+        return [name for name in absent if name in optional]
+    columns = some([repr(column_of(name, features[name])) for name in needed or absent], 12)
+    lack = f"the data lacks {columns}, which the other data set's records hold"
+    if labels or not needed or any(isinstance(features[name], Media) for name in needed):
+        raise SchemaError(f"{lack}. Only the label may be absent.\n{remedy}.")
+    raise SchemaError(
+        f"{lack}. That may be the label or a forgotten input: no feature is known as the label.\n"
+        f"If it is the label, {leaving_out.format(needed[-1])}.\n"
+        f"If it is an input: {remedy[0].lower()}{remedy[1:]}."
+    )
 
 
-def _answers(features: dict[str, Feature], structure: Structure) -> set[str]:
+def labels_of(features: dict[str, Feature], structure: Structure) -> set[str]:
     """What data without labels may lack."""
-    target = target_of(features)
-    found = {target, *names_in(structure[1:] if isinstance(structure, list) else None)}
-    if target is None:
-        # Beside a known target, other labels are inputs.
-        found |= {n for n, one in features.items() if one.class_names is not None}
-    return {name for name in features if name in found}
+    after_inputs = set(names_in(structure[1:])) if isinstance(structure, list) else None
+    return set(features).intersection(after_inputs or [target_of(features)])
+
+
+def is_required(feature: Feature) -> bool:
+    return not (0 in feature.nullable or feature.fills(0))

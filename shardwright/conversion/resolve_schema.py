@@ -4,34 +4,19 @@ import dataclasses
 
 from shardwright.conversion import label_ids, like, media_features, strict
 from shardwright.conversion.conflicts import refuse_idle_cuts, refuse_outvoted, refuse_overridden
+from shardwright.conversion.helper_columns import as_scalar, helpers_for, named_by, settle_order
 from shardwright.conversion.job import Job
-from shardwright.conversion.options import MAX_SPLITS, flag
-from shardwright.conversion.plan import ORDER, SPLIT, SPLIT_KEY, STRATUM, Plan, SplitRule
+from shardwright.conversion.plan import Plan
+from shardwright.conversion.split_rules import splits_of
 from shardwright.dataset.parser_layout import parser_layout
-from shardwright.errors import SchemaError, UsageError, count, some, suggest
-from shardwright.schemas import drift, dtypes, text_order
-from shardwright.schemas.features import NULL, Feature, Label, Spec, Struct, Tensor
+from shardwright.errors import SchemaError, UsageError, suggest
+from shardwright.schemas import drift, dtypes
+from shardwright.schemas.features import Feature, Spec, Struct, Tensor
 from shardwright.schemas.schema import Schema, Structure, feature_of, names_in, pruned
-from shardwright.schemas.targets import target_of
-from shardwright.sources.batches import column_of
-from shardwright.sources.discovery import TextForms
 from shardwright.sources.survey import Survey
 
-FORMS = "\0forms:"
-"""Starts the name of a helper that gathers the forms of a column's text."""
 _NARROWER = {"float64": "float32", "complex128": "complex64", "complex64": "complex64"}
 _DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
-
-
-def refuse_conflicts(conflicts: list[str]) -> None:
-    if conflicts:
-        raise SchemaError(
-            f"the files leave {count(len(conflicts), 'feature')} without a type; "
-            "nothing was published.\n"
-            + "".join(f"  {conflict}\n" for conflict in conflicts)
-            + "Declare each dtype or shape with --schema, or leave it out with --columns.",
-            {"conflicts": conflicts},
-        )
 
 
 def with_features(job: Job, plan: Plan) -> Plan:
@@ -55,22 +40,21 @@ def with_features(job: Job, plan: Plan) -> Plan:
             n
             for one in options.columns
             if one not in known or one in survey.variants
-            for n in _named(job, survey, one, "columns")
+            for n in named_by(job, survey, one, "columns")
         ]
     else:
         names = [n for n in survey.variants if not declared.features.get(n, {}).get("drop")]
-        names = [
-            n for n in names if n not in taken and (n in declared.features or not job.is_closed)
-        ]
+        own = declared.features.keys() - declared.whole
+        names = [n for n in names if n in own or not job.is_closed]
     _refuse_other_spellings(survey, names)
     names = [*taken, *names]
-    keys = [_named(job, survey, key, "group_by")[0] for key in job.group_by]
+    keys = [named_by(job, survey, key, "group_by")[0] for key in job.group_by]
     features, conflicts = dict[str, Feature](), []
     for name in dict.fromkeys([*(key for key in keys if key not in names), *names]):
         if (feature := taken.get(name) or survey.feature(name)) is None:
             conflicts.append(survey.conflict(name))
         elif name in keys:
-            features[name] = _scalar(feature, name, "group_by").but(nullable=())
+            features[name] = as_scalar(feature, name, "group_by").but(nullable=())
         else:
             spec = declared.features.get(name, {})
             narrow = _narrowed(name, feature, spec, known.get(name)) if options.float32 else None
@@ -84,7 +68,7 @@ def with_features(job: Job, plan: Plan) -> Plan:
     return dataclasses.replace(
         plan,
         schema=Schema(features),
-        helpers=_helpers(job, survey, features),
+        helpers=helpers_for(job, survey, features),
         conflicts=conflicts,
         notes=plan.notes + notes,
         settled=frozenset(taken),
@@ -103,22 +87,6 @@ def _refuse_other_spellings(survey: Survey, names: list[str]) -> None:
                 f"{first} has the column {other!r}, which {second} spells {name!r}; nothing was "
                 "published.\nGive it one spelling. For CSV, naming it in the schema does that."
             )
-
-
-def _named(job: Job, survey: Survey, name: str, option: str) -> list[str]:
-    """The features that an option means by a feature's name or its column's."""
-    found = [n for n in survey.variants if name in (n, job.declared.column_of(n))]
-    if not found:
-        raise UsageError(
-            f"{flag(option)}: there is no column {name!r}. {suggest(name, survey.variants)}"
-        )
-    return [name] if name in found else found
-
-
-def _scalar(feature: Feature, name: str, option: str) -> Feature:
-    if feature.shape or not (isinstance(feature, Tensor) or feature.class_names is not None):
-        raise UsageError(f"{flag(option)} needs a column of single values, which {name!r} is not.")
-    return feature
 
 
 def _narrowed(name: str, feature: Feature, spec: Spec, published: Feature | None) -> Feature:
@@ -143,95 +111,19 @@ def _narrowed(name: str, feature: Feature, spec: Spec, published: Feature | None
     return feature.but(dtype=dtype, encoding=encoding)
 
 
-def _helpers(job: Job, survey: Survey, features: dict[str, Feature]) -> dict[str, Feature]:
-    options = job.options
-
-    def helper(given: str, option: str) -> Tensor:
-        name = _named(job, survey, given, option)[0]
-        if (feature := survey.feature(name)) is None:
-            refuse_conflicts([survey.conflict(name)])
-        assert feature is not None
-        # A label goes by its name, since its id depends on the other names.
-        dtype = getattr(_scalar(feature, name, option), "dtype", "string")
-        source, parse = column_of(name, feature), getattr(feature, "parse", None)
-        # Published keys must hash as they did, and a default would be a split even with no null.
-        has_nulls = feature.nullable or source in survey.unsure
-        is_hashed = option == "split_by" and options.shares
-        default = getattr(feature, "default", None) if has_nulls and not is_hashed else None
-        return Tensor(dtype=dtype, source=source, nullable=(0,), parse=parse, default=default)
-
-    def by_name(given: str, option: str) -> Label:
-        found = helper(given, option)
-        return Label.model_validate(
-            {"from": found.source, "nullable": True, "default": found.default}
-        )
-
-    if options.order_by and not job.group_by:
-        raise UsageError("--order-by orders the steps of a group, so it needs --group-by.")
-    helpers: dict[str, Feature] = {ORDER + n: helper(n, "order_by") for n in options.order_by}
-    if options.stratify:
-        labels = [name for name, one in features.items() if one.class_names is not None]
-        if not (label := labels[0] if len(labels) == 1 else target_of(features)):
-            raise UsageError(
-                f"--stratify needs exactly one label, and there are {some(labels) or 'none'}.\n"
-                "Name a column `label`, or declare one as `{type: label}` with --schema."
-            )
-        helpers[STRATUM] = by_name(label, "stratify")
-    if options.split:
-        keys = options.split_by or job.group_by
-        helpers |= {SPLIT_KEY + name: helper(name, "split_by") for name in keys}
-    elif options.split_by:
-        helpers[SPLIT] = by_name(options.split_by[0], "split_by")
-    for name, one in list(helpers.items()):
-        is_compared = name.startswith(ORDER) or not options.shares
-        if is_compared and isinstance(one, Tensor) and one.dtype == "string":
-            helpers[FORMS + name] = TextForms(source=one.source)
-            if getattr(getattr(survey.types.get(one.source or ""), "type", None), "ordered", False):
-                raise SchemaError(
-                    f"{one.source} is an ordered category, which would be compared as text; "
-                    "nothing was published.\nUse a column of its codes (`.cat.codes`), or "
-                    "declare `dtype: binary` to compare the text as it is."
-                )
-    return helpers
-
-
-def _settle_order(job: Job, features: dict[str, Feature], helpers: dict[str, Feature]) -> None:
-    """Text may order the rows, or be cut into ranges, only where it sorts as it is meant."""
-    rules = (str(rule).partition("..")[::2] for rule in (job.options.split or {}).values())
-    bounds = [end.strip() for ends in rules for end in ends if end.strip()]
-    for key in [name for name in helpers if name.startswith(FORMS)]:
-        forms, name = helpers.pop(key), key.removeprefix(FORMS)
-        texts, orders = list(getattr(forms, "names", None) or ()), name.startswith(ORDER)
-        column = name.removeprefix(ORDER).removeprefix(SPLIT_KEY)
-        # A label has no dtype in which to declare that its names are numbers.
-        counts = features.get(column, NULL).class_names is not None and all(
-            map(str.isdecimal, texts)
-        )
-        try:
-            dtype = "int64" if counts else text_order.dtype_for(texts, [] if orders else bounds)
-        except ValueError as error:
-            why, _, remedy = str(error).rpartition("\n")
-            raise SchemaError(
-                f"{'--order-by' if orders else '--split-by'} {column} is text, and {why}\n"
-                f"{remedy.replace('NAME', column)}. Nothing was published. "
-                "`dtype: binary` compares the text as it is."
-            ) from None
-        helpers[name] = helpers[name].but(dtype=dtype)
-
-
 def with_schema(job: Job, draft: Plan, discovered: dict[str, Feature]) -> Plan:
     """The draft with its final schema, and the rule that gives each row its split."""
     features, helpers = (
         {name: discovered.get(name, one) for name, one in drafted.items()}
         for drafted in (draft.schema.features, draft.helpers)
     )
-    _settle_order(job, features, helpers)
+    settle_order(job, features, helpers)
     schema, notes = _schema(job, draft, features), list[str]()
     if not draft.base.is_added_to:
         old = draft.base.manifest.dataset_schema.features if draft.base.manifest else {}
         features, notes = label_ids.with_old_ids(schema.features, old, job.declared.features)
         schema = dataclasses.replace(schema, features=features)
-    splits, rule = _splits(job, helpers, draft)
+    splits, rule = splits_of(job, helpers, draft)
     return dataclasses.replace(
         draft,
         schema=schema,
@@ -258,7 +150,7 @@ def _schema(job: Job, draft: Plan, features: dict[str, Feature]) -> Schema:
         for name, one in known.items()
         if name not in survey.variants and one.fills(0) and not specs.get(name, {}).get("drop")
     }
-    keys = tuple(_named(job, survey, key, "group_by")[0] for key in job.group_by)
+    keys = tuple(named_by(job, survey, key, "group_by")[0] for key in job.group_by)
     features |= {key: features[key].but(nullable=()) for key in keys if key in features}
     record = job.declared.record or ("sequence" if keys else survey.record)
     sequence = job.options.sequence or record == "sequence"
@@ -308,56 +200,3 @@ def _as_declared(feature: Feature, spec: dict[str, object]) -> Feature:
         fields = {n: _as_declared(one, specs.get(n, {})) for n, one in feature.fields.items()}
         return feature.but(fields=fields)
     return feature
-
-
-def _splits(job: Job, helpers: dict[str, Feature], draft: Plan) -> tuple[list[str], SplitRule]:
-    options, survey = job.options, draft.survey
-    rule: SplitRule = "one"
-    splits = ["train"]
-    if options.split:
-        kept = _beside_folds(job, draft) if options.folds else []
-        if len(survey.splits) > 1 and not kept:
-            option = "--folds" if options.folds else "--split"
-            raise UsageError(
-                f"the source already has the splits {some(survey.splits)}, which {option} "
-                f"would mix.\nLeave {option} out, or give only the folder of the split to divide."
-            )
-        splits = [*options.split, *kept]
-        rule = "strata" if options.stratify else "ratio" if options.shares else "range"
-    elif named := helpers.get(SPLIT):
-        splits, rule = (
-            list(dict.fromkeys(filter(None, map(split_name, named.class_names or ())))),
-            "column",
-        )
-        if not 0 < len(splits) <= MAX_SPLITS:
-            raise UsageError(
-                f"--split-by {named.source} has {count(len(splits), 'value')} that could name "
-                "a split, "
-                f"and the limit is 1 to {MAX_SPLITS}.\n"
-                "To divide its values between splits, add --split train=0.8,test=0.2."
-            )
-    elif survey.splits:
-        splits, rule = list(survey.splits), "source"
-    return splits, rule
-
-
-def _beside_folds(job: Job, draft: Plan) -> list[str]:
-    """The source's splits that stay as they are while its training set is divided."""
-    found, folds = draft.survey.splits, job.options.split or {}
-    kept = [name for name in found if name not in ("train", "training")]
-    kept = kept if len(kept) == len(found) - 1 and folds.keys().isdisjoint(kept) else []
-    published = draft.base.manifest.splits if draft.base.manifest else []
-    if job.options.incremental and (others := [n for n in (*kept, *published) if n not in folds]):
-        raise UsageError(
-            f"--incremental cannot add to folds that lie beside the split {others[0]!r}.\n"
-            "Convert the training files alone, and the others into a folder of their own."
-        )
-    if len(folds) + len(kept) > MAX_SPLITS:
-        raise UsageError(f"there would be more than {MAX_SPLITS} splits. Ask for fewer --folds.")
-    return kept
-
-
-def split_name(value: str) -> str | None:
-    """A column's value as the start of a file name, if it can be one."""
-    name = value.strip().lower().replace("-", "_").replace(" ", "_")
-    return name if name.replace("_", "").isalnum() and len(name) <= 64 else None

@@ -7,7 +7,7 @@ from shardwright.conversion.increments.group_keys import OWN
 from shardwright.conversion.keyed_folds import lots_of
 from shardwright.conversion.options import Options
 from shardwright.conversion.plan import LOT, ORIGIN, SPLIT, SPLIT_KEY, Plan
-from shardwright.conversion.resolve_schema import split_name
+from shardwright.conversion.split_rules import split_name
 from shardwright.errors import UsageError
 from shardwright.records import keys, splitting
 from shardwright.records.spills import KEY

@@ -13,4 +13,6 @@ def target_of(features: dict[str, Feature]) -> str | None:
         named.pop("y", None)  # A coordinate.
     masks = [name for name, one in features.items() if one.type == "mask"]
     found = [named[word] for word in _NAMES if word in named][:1]
+    if len(labels) == 1 and found and getattr(features[found[0]], "dtype", None) == "string":
+        found = []  # Text that was left as it is, such as a ticket's `class`, beside a label.
     return next((one[0] for one in (found, labels, masks) if len(one) == 1), None)

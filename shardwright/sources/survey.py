@@ -37,6 +37,8 @@ class Survey:
     """By feature name. More than one is a conflict."""
     blanks: dict[str, Feature] = field(default_factory=dict)
     """The type that the files in which a feature is wholly null state for it."""
+    filled: Counter[str] = field(default_factory=Counter)
+    """By feature name, the files that may hold a value of it."""
     published: frozenset[str] | None = None
     """In an incremental run, the features whose type is settled."""
     column_sets: dict[tuple[str, frozenset[str]], str] = field(default_factory=dict)
@@ -93,6 +95,8 @@ class Survey:
                     feature = (
                         inferred if isinstance(inferred, str) else declared.apply(name, inferred)
                     )
+                    if column not in description.blank and inferred != NULL:
+                        survey.filled[name] += len(units)
                     if column in description.blank and isinstance(feature, Feature):
                         survey.blanks.setdefault(name, feature)
                         feature = NULL
@@ -103,6 +107,7 @@ class Survey:
         for name, variants in other.variants.items():
             for variant in variants:
                 self._add_variant(name, Variant(variant.feature, variant.example, variant.files))
+        self.filled.update(other.filled)
         self.blanks = other.blanks | self.blanks
         for (split, columns), example in other.column_sets.items():
             self._add_columns(split, columns, example)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -79,12 +80,56 @@ def test_what_would_be_unlike_is_refused(train, tmp_path, text, options, words):
         sw.plan(saved(tmp_path / "test.csv", text), **{"like": train} | options)
 
 
-def test_a_target_of_any_name_may_be_absent(tmp_path, out):
-    sw.convert([{"rooms": 3, "area": 7.5, "SalePrice": 9}], out, verify=False)
+@pytest.mark.parametrize("labels", [(), ("rooms", "area")], ids=["none", "several"])
+def test_where_no_label_is_known_an_absent_feature_is_not_taken_for_it(labels, out):
+    house, schema = {"rooms": 3, "area": 7}, {name: {"type": "label"} for name in labels}
+    sw.convert([house | {"price": 9}], out, schema={"features": schema}, verify=False)
 
-    assert list(sw.plan([{"rooms": 1, "area": 2}], like=out).schema.features) == ["rooms", "area"]
-    with pytest.raises(sw.SchemaError, match="lacks 'area', 'SalePrice'"):
-        sw.plan([{"rooms": 1}], like=out)
+    for given, lacked in ((house, "price"), ({"rooms": 3, "price": 9}, "area")):
+        with pytest.raises(sw.SchemaError, match=f"`{lacked}: {{drop: true}}`"):
+            sw.plan([given], like=out)
+        with pytest.raises(sw.SchemaError, match=f"`without='{lacked}'`"):
+            sw.encode(given, out)
+    plan = sw.plan([house], like=out, schema={"features": {"price": {"drop": True}}})
+    assert list(plan.schema.features) == ["rooms", "area"]
+    assert b"price" not in sw.encode(house, out, without="price")
+
+
+def test_a_declared_label_outranks_text_that_is_only_named_like_one(out):
+    schema = {"features": {"survived": {"type": "label"}}}
+    sw.convert([{"age": 3, "class": "First", "survived": "no"}], out, schema=schema, verify=False)
+
+    assert b"survived" not in sw.encode({"age": 3, "class": "First"}, out)
+    with pytest.raises(sw.SchemaError, match="lacks 'class'"):
+        sw.encode({"age": 3, "survived": "no"}, out)
+
+
+def test_a_label_that_is_blank_throughout_is_not_stored(train, tmp_path, out):
+    row = {"Id": 1, "zip": "a", "fare": 2.0}
+    frame = pd.DataFrame([row | {"pet": np.nan}])
+    frame.to_parquet(tmp_path / "test.parquet")
+    frame.to_json(tmp_path / "test.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "test.csv", index=False)
+    in_memory = frame, [row | {"pet": None}]
+
+    result = sw.convert(tmp_path / "test.csv", out, like=train, verify=False)
+
+    assert "Blank throughout, and so not stored: pet." in result.notes
+    for source in (tmp_path / "test.parquet", tmp_path / "test.jsonl", *in_memory):
+        assert sw.plan(source, like=train).schema == sw.schema(train).without("pet")
+    for batch in in_memory:
+        assert sw.encode(batch, train) == [sw.encode(row, train)]
+    assert sw.encode(row, train) in shard_bytes(out)[0][1]
+
+
+def test_the_inputs_of_a_tuple_may_come_without_its_labels(tmp_path, out):
+    x = np.arange(6, dtype=np.float32).reshape(3, 2)
+    sw.convert((x, np.arange(3)), tmp_path / "train", verify=False)
+
+    sw.convert(x, out, like=tmp_path / "train", verify=False)
+
+    assert np.array_equal(np.reshape(loaded(out), (3, 2)), x)
+    assert list(sw.plan((x,), like=tmp_path / "train").schema.features) == ["f0"]
 
 
 def test_images_take_its_settings_and_are_sought_in_their_own_folder(tmp_path, out):
@@ -110,3 +155,7 @@ def test_groups_are_made_as_they_were(tmp_path, out):
 
     assert loaded(out) == [{"user": 1, "at": [2, 3], "item": [4, 6]}]
     assert sw.encode({"user": 1, "at": [1, 2, 3], "item": [2, 4, 6]}, out) in shard_bytes(out)[0][1]
+    with pytest.raises(sw.BadRecordsError, match="at: is not in the order"):
+        sw.encode({"user": 1, "at": [3, 1, 2], "item": [6, 2, 4]}, out)
+    with pytest.raises(sw.BadRecordsError, match="item: has 2 steps, where at has 3"):
+        sw.encode({"user": 1, "at": [1, 2, 3], "item": [2, 4]}, out)

@@ -17,6 +17,7 @@ from shardwright.conversion import (
     resolve_schema,
     staging,
 )
+from shardwright.conversion.conflicts import refuse_conflicts
 from shardwright.conversion.increments import changes
 from shardwright.conversion.infer_schema import Described, Discovered
 from shardwright.conversion.job import Job, unstash
@@ -166,7 +167,7 @@ def draft_outputs(
             note = f"Your function left out {count(len(gone), 'column')}: {some(gone, 12)}."
             plan = dataclasses.replace(plan, notes=[*plan.notes, note])
     if not allow_conflicts:
-        resolve_schema.refuse_conflicts(plan.conflicts)
+        refuse_conflicts(plan.conflicts)
     if infer_schema.unsettled(plan):
         job.watcher.begin("Surveying", rows)
     return plan, [(number, 0, number) for number in plan.task_pages]

@@ -50,8 +50,11 @@ class Nesting:
         wanted = set(map(declared.column_of, names_in(declared.structure)))
         if declared.structure is not None and not wanted <= self._names:
             steps: set[str] = set()
-            if named := _named(first, declared.structure, declared, steps):
-                self._root, self._names, self.step_names = named, wanted, steps
+            for form in _forms(declared):
+                if named := _named(first, form, declared, steps):
+                    names = set(map(declared.column_of, names_in(form)))
+                    self._root, self._names, self.step_names = named, names, steps
+                    break
 
     @property
     def structure(self) -> Structure:
@@ -118,6 +121,14 @@ class Nesting:
             name += "_"
         self._names.add(name)
         return name
+
+
+def _forms(declared: Declared) -> list[Structure]:
+    """The structure; and under another data set's, also its inputs without the labels."""
+    structure = declared.structure
+    if not (declared.whole and isinstance(structure, list)):
+        return [structure]
+    return [structure, structure[0], structure[:1]]
 
 
 def _named(value: Any, wanted: Structure, declared: Declared, steps: set[str]) -> Any:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright import storage
 from shardwright.dataset import marks
 from shardwright.errors import SchemaError
 from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
-from shardwright.schemas.features import Feature
+from shardwright.schemas.features import NULL, Feature
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import columns_with_nulls
 from shardwright.sources.base import BATCH_BYTES
@@ -128,6 +129,9 @@ class Spooler:
                 batch = as_batch(converted, stop - start)
                 features = _features(tuple(batch.schema))
                 features = features | {name: known[name] for name in known if name in features}
+                # For --like, which does without a label that is blank throughout.
+                whole = map(self._declared.column_of, self._declared.whole)
+                features |= {n: NULL for n in whole if n in converted and _is_blank(converted[n])}
                 found = Tally(features, columns_with_nulls(batch), len(batch))
                 self.spool.tally.add(found, self._declared)
             except MisfitError:
@@ -213,6 +217,12 @@ def misfit_error(error: MisfitError, row: int | None) -> SchemaError:
         f"{where} cannot be stored; nothing was published.\n  {what}\n{remedy}",
         {"row": row, "feature": error.name},
     )
+
+
+def _is_blank(column: pa.Array) -> bool:
+    if pa.types.is_float64(column.type) or pa.types.is_float32(column.type):
+        return bool(pc.all(pc.is_nan(column), min_count=0).as_py())
+    return bool(column.null_count == len(column))
 
 
 class _Writer:
