@@ -1,6 +1,5 @@
 """The columns that split, order or stratify the rows, whether or not they are stored."""
 
-
 from shardwright.conversion.conflicts import (
     refuse_conflicts,
 )

@@ -1,6 +1,5 @@
 """The splits of a run, and the rule that gives each row one of them."""
 
-
 from shardwright.conversion.job import Job
 from shardwright.conversion.options import MAX_SPLITS
 from shardwright.conversion.plan import SPLIT, Plan, SplitRule
