@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from shardwright import storage
-from shardwright.codecs.signatures import read_head
+from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import is_passing
 from shardwright.schemas.features.media import BadValueError
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
@@ -92,7 +92,8 @@ class NamedFile:
                 return f"paths start in {base}, where {shorter!r} is; remove {start!r} from them"
         if name.startswith("/") or storage.is_remote(name):
             return "restore it, or correct the path"
-        return f"paths start in {base}; correct it, or name another start with --image-folder"
+        option = "--image-folder" if has_image_suffix(name) else "the schema's `folder`"
+        return f"paths start in {base}; correct it, or name another start with {option}"
 
 
 class Locator:

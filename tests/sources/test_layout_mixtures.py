@@ -171,12 +171,12 @@ def test_split_folders_that_are_there_twice(tmp_path, tops):
 
 
 @pytest.mark.parametrize(
-    "lists", [("meta/train.txt", "meta/test.txt"), ("train_test_split.txt",), ("test_images.txt",)]
+    "lists", [("meta/train.txt", "meta/test.txt"), ("train_test_split.txt",), ("test_images.lst",)]
 )
 def test_lists_of_splits_are_not_passed_over(tmp_path, lists):
     source = write_images(tmp_path, "images/pie/1.jpg", "images/ribs/2.jpg")
     write_files(source, dict.fromkeys(lists, b"pie/1\n"))
-    with pytest.raises(SourceError, match="may divide the images"):
+    with pytest.raises(SourceError, match="may divide the files"):
         sw.plan(source)
     assert sw.plan("train=in").schema.features["label"].names == ("pie", "ribs")
     for split, row in {"train": "pie/1.jpg,pie", "test": "ribs/2.jpg,ribs"}.items():

@@ -92,3 +92,36 @@ def test_lists_of_splits_beside_voc_files_are_not_passed_over(source, out):
     assert len(stored(out)) == 2
     assert "omit what it cannot read: image/segmentation/class/encoded." in notes
     assert "Lists load ragged" not in notes
+
+
+def test_lists_divide_class_folders(source, out):
+    files = {f"{name}.png": shade(n) for n, name in enumerate(["no/a", "no/b", "yes/a"])}
+    files |= {"testing_list.txt": "yes/a.png\r\nup/a.png\r\n", "validation_list.txt": "no/b\n"}
+    result = convert(source, out, files, incremental=True)
+    assert "1 named in testing_list.txt but not there" in " ".join(result.notes)
+    more = {"yes/c.png": shade(3), "validation_list.txt": "no/b\nyes/c\n"}
+    convert(source, out, more, incremental=True)
+    found = [pairs(out, "label", "image", split) for split in ("train", "validation", "testing")]
+    assert found == [[(0, 0)], [(0, 1), (1, 3)], [(1, 2)]]
+
+
+def test_lists_divide_pairs(source, out):
+    files = {f"JPEGImages/{name}.png": shade(10 + n) for n, name in enumerate("abc")}
+    files |= {f"SegmentationClass/{name}.png": shade(n) for n, name in enumerate("abc")}
+    lists = {"train": "a", "val": "b", "trainval": "a\nb"}
+    convert(source, out, files | {f"ImageSets/{name}.txt": text for name, text in lists.items()})
+    found = [pairs(out, "image", "mask", split) for split in ("train", "val", "unlisted")]
+    assert found == [[(10, 0)], [(11, 1)], [(12, 2)]]
+
+
+@pytest.mark.parametrize("line", ["a.png", "no/a.png 1"])
+def test_a_list_in_doubt_stops_the_run(source, line):
+    write_files(source, {"no/a.png": shade(0), "yes/a.png": shade(1), "test.txt": line.encode()})
+    with pytest.raises(sw.SourceError, match="may divide the files"):
+        sw.plan(source)
+
+
+def test_a_missing_file_is_not_sent_to_an_option_for_images(source, out):
+    files = {"t.csv": "scan,y\ngone.dcm,1\n"}
+    with pytest.raises(sw.BadRecordsError, match="another start with the schema's `folder`"):
+        convert(source, out, files, schema={"features": {"scan": {"type": "file"}}})

@@ -84,9 +84,10 @@ def refuse_split_lists(others: Samples) -> None:
     )
     if is_plain or len(set().union(*lists.values())) > 1:
         raise SourceError(
-            f"{some(lists)} may divide the images into splits, and such lists are not read; "
-            "nothing was published.\nFor those splits, write each image's path and label in a "
-            "train.csv and a test.csv, and convert these. To take all the images as one set, "
+            f"{some(lists)} may divide the files into splits, but only one .txt for each split is "
+            "read, whose every line is the path of one file of that split alone; nothing was "
+            "published.\nFor those splits, write each file's path and label in a "
+            "train.csv and a test.csv, and convert these. To take all the files as one set, "
             "give the source as train=FOLDER."
         )
 

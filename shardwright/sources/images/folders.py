@@ -28,7 +28,7 @@ from shardwright.sources.base import (
     suffix_of,
 )
 from shardwright.sources.folder_source import FolderCensus, FolderSource
-from shardwright.sources.images import folder_pairs, paired_records, partners
+from shardwright.sources.images import folder_pairs, paired_records, partners, split_lists
 from shardwright.sources.images.folder_layout import Place, places_of
 from shardwright.sources.units import Pieces, Units, layouts_of
 
@@ -69,16 +69,21 @@ class ImageFolders(FolderSource):
         return listed.given or self.has_suffix(listed.name) or self._looks_like_one(listed)
 
     def needs_all_files(self, census: FolderCensus) -> bool:
+        if split_lists.may_divide(census):
+            return True
         if any(census.aliases):
             return partners.names_features(census)
         return self.may_pair and partners.may_hold_pairs(census)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         census, marks = self.count(files, unpaired := Counter[str]())
+        if split_lists.may_divide(census) and not partners.names_features(census):
+            files = split_lists.divided(files, self.is_record, ignored) or files
+            census, marks = self.count(files, unpaired := Counter[str]())
         paired = None
         if partners.names_features(census):
             paired = partners.named(files, self.name)
-        elif self.needs_all_files(census):
+        elif self.may_pair and not any(census.aliases) and partners.may_hold_pairs(census):
             paired = partners.found(files, self.media.type, self.is_record)
         if not paired:
             ignored += unpaired
