@@ -74,6 +74,9 @@ class Unit(NamedTuple):
     """The `key=value` folders above a table, which become columns."""
     path_columns: Sequence[Any] = ()
     """The `PathColumn`s by which a table's rows name the files beside it."""
+    readings: Sequence[str] = ()
+    """Hashes of what else decides its records, such as the names that a table gives its columns.
+    The last holds now. Records that were made under one of the others are still right."""
 
 
 class Piece(NamedTuple):

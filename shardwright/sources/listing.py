@@ -23,6 +23,8 @@ from shardwright.storage.archives.paths import leads_into_archive
 _ALIAS = re.compile(r"([^\W\d]\w*)=(.+)", re.DOTALL)
 _ENDING = re.compile(r"(\.[a-z]\w*)?(\.(gz|gzip|bz2|xz|zst|lz4|snappy|zz|zlib))?$")
 _NUMBERS = re.compile(r"[-_.]\d[-\w]*(?=(\.\w+)?$)")
+_SEVEN_ZIP = re.compile(r"\.7z(\.\d+)?$", re.IGNORECASE)
+"""The one suffix that would be taken for a part's number."""
 _SAMPLE_FILES = 200
 FILES_A_CHUNK = 1 << 15
 
@@ -199,6 +201,8 @@ def _ending(name: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _ending_of(suffixes: str) -> str:
+    if _SEVEN_ZIP.search(suffixes):
+        return ".7z"
     found = _ENDING.search(_NUMBERS.sub("", suffixes.lower()))
     return found[0] if found else ""
 

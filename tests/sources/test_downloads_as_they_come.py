@@ -65,6 +65,16 @@ def test_a_sample_submission_does_not_keep_archives_shut(tmp_path):
     assert (plan.rows, sorted(plan.splits)) == (3, ["test", "train"])
 
 
+@pytest.mark.parametrize("name", ["b.7z", "b.csv.7z", "B-2.7Z", "b.7z.001"])
+def test_a_7z_archive_is_refused_as_one(tmp_path, name):
+    write_files(tmp_path, {"a.jsonl": LINES, name: b"7z\xbc\xaf\x27\x1c\0\4"})
+
+    with pytest.raises(sw.SourceError, match="Unpack it"):
+        sw.plan(tmp_path / name)
+    with pytest.raises(sw.SourceError, match=r"archive \(not supported\)"):
+        sw.plan(tmp_path)
+
+
 def test_a_7z_archive_beside_its_contents_is_left_out(tmp_path):
     write_files(tmp_path, {"a.jsonl": LINES, "a.jsonl.7z": b"7z\xbc\xaf\x27\x1c\0\4"})
 

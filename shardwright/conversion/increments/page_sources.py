@@ -76,6 +76,7 @@ def _units(
             sample=samples.get(unit.name, ()),
             continued=piece.start > 0,
             origin=plan.base.origins.get(unit.name),
+            reading=unit.readings[-1] if unit.readings else "",
         )
 
     own_facts = referenced, fingerprints, digests, plan.dealing.names, samples, plan.base.origins

@@ -57,12 +57,16 @@ class Converted(NamedTuple):
     """It adds to the line of a unit that began in an earlier page of tasks."""
     origin: int | None = None
     """Under `group_by`: the number of the span that first converted it, if that is another."""
+    reading: str = ""
+    """The last of its `readings`."""
 
     @property
     def path(self) -> str:
         return self.files[0].path
 
     def is_unchanged(self, unit: Unit) -> bool:
+        if self.reading not in (unit.readings or [""]):
+            return False
         paths = [file.path for file in unit.files]
         return paths == [file.path for file in self.files] and all(
             map(self._is_same, self.files, unit.files)
@@ -123,7 +127,7 @@ def as_line(one: Converted) -> dict[str, Any]:
         "records": one.records,
     }
     # Most units have none of these, and there may be millions.
-    for key in ("digests", "partial", "sample", "continued", "origin"):
+    for key in ("digests", "partial", "sample", "continued", "origin", "reading"):
         if value := getattr(one, key):
             line[key] = value
     if one.dealt_as != one.name:
@@ -153,6 +157,7 @@ def _from_line(line: dict[str, Any], span: Span) -> Converted:
         [(int(place), int(row)) for place, row in line.get("sample", ())],
         line.get("continued", False),
         line.get("origin"),
+        line.get("reading", ""),
     )
 
 

@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar
 
+import xxhash
+
 from shardwright import storage
 from shardwright.sources.arrays import layouts
-from shardwright.sources.arrays.files import ZARR_METADATA
+from shardwright.sources.arrays.files import ZARR_METADATA, open_unit
 from shardwright.sources.arrays.source import Arrays
 from shardwright.sources.base import Listed, Unit, suffix_of
 from shardwright.storage import File
+from shardwright.storage.threads import map_ahead
 
 _OWN_FILE = re.compile(r"c|(c\.)?\d+(\.\d+)*|zarr\.json|\.zarray|\.zgroup")
 
@@ -35,7 +38,14 @@ class Zarr(Arrays):
                 yield (last := store)
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
-        return layouts.units_of_stores(list(self.own_files(files, ignored)), self)
+        units = layouts.units_of_stores(list(self.own_files(files, ignored)), self)
+        return map_ahead(_with_reading, units)
+
+
+def _with_reading(unit: Unit) -> Unit:
+    """Adding an array to a store changes no file that was read."""
+    with open_unit(unit) as opened:
+        return unit._replace(readings=[xxhash.xxh3_64_hexdigest(ascii(sorted(opened)).encode())])
 
 
 def _store_of(one: Listed, metadata_in: Callable[[str], File | None]) -> Listed | None:

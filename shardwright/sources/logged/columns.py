@@ -1,13 +1,17 @@
 """A data file's columns under the names and types that its table has now."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import xxhash
 
 from shardwright.schemas import arrays
 
 FIELD_ID = "PARQUET:field_id"
+DELTA_ID = "delta.columnMapping.id"
+_MOST_READINGS = 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,27 @@ class Columns:
         pairs = zip(entry.items(), items.flatten(), strict=True)
         entries = arrays.structs({key: self.as_type(one, kind) for (key, kind), one in pairs})
         return arrays.variable_lists(offsets, entries, valid)
+
+
+def readings_of(schema: pa.Schema, filled: Collection[str]) -> list[str]:
+    """A `Unit`'s. An added field has the highest id, and is null in old rows unless `filled`."""
+    hashes, so_far = list[str](), xxhash.xxh3_64()
+    for number, path in sorted(_ids_in(schema, ())):
+        so_far.update(ascii((number, path)).encode())
+        if len(path) == 1 and path[0] in filled:
+            hashes.clear()
+        hashes.append(so_far.hexdigest())
+    return hashes[-_MOST_READINGS:]
+
+
+def _ids_in(
+    fields: Iterable[pa.Field], above: tuple[str, ...]
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    for one in fields:
+        path = (*above, one.name)
+        if number := _metadata(one, FIELD_ID) or _metadata(one, DELTA_ID):
+            yield int(number), path
+        yield from _ids_in(map(one.type.field, range(one.type.num_fields)), path)
 
 
 def _metadata(one: pa.Field, key: str) -> str:

@@ -17,7 +17,7 @@ from shardwright.dataset.table_folders import table_root
 from shardwright.errors import imported, some
 from shardwright.schemas.arrays import Array
 from shardwright.sources.base import Listed, Unit
-from shardwright.sources.logged.columns import Columns
+from shardwright.sources.logged.columns import DELTA_ID, Columns
 from shardwright.sources.logged.source import DataFile, LoggedTable, Snapshot, location
 from shardwright.storage.threads import map_ahead
 
@@ -59,7 +59,7 @@ class Delta(LoggedTable):
         constants = {n: values.field(n).cast(schema.field(n).type) for n in partitions if values}
         mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
         columns = Columns(
-            "delta.columnMapping.id" if mode == "id" else "",
+            DELTA_ID if mode == "id" else "",
             "delta.columnMapping.physicalName" if mode != "none" else "",
             partitions=partitions,
         )

@@ -34,7 +34,7 @@ from shardwright.sources.base import (
     reading,
     suffix_of,
 )
-from shardwright.sources.logged.columns import Columns
+from shardwright.sources.logged.columns import Columns, readings_of
 from shardwright.sources.parquet import Parquet
 from shardwright.storage import File
 from shardwright.storage.threads import map_ahead
@@ -83,6 +83,7 @@ class LoggedTable(Source):
             with _refusing(f"the {self.name.title()} table {root}"):
                 snapshot = self.snapshot(head)
             key, top = self._parked(snapshot, root), table_root(head.name)
+            readings = readings_of(snapshot.schema, snapshot.constants)
             stat = functools.partial(_stat, root)
             places = sorted(range(len(snapshot.files)), key=lambda n: snapshot.files[n].path)
             listed = ([snapshot.files[n].path, *snapshot.files[n].delete_files] for n in places)
@@ -90,7 +91,7 @@ class LoggedTable(Source):
             for place, own in zip(places, found, strict=True):
                 name = storage.join(top, own[0].path.removeprefix(f"{root}/").lstrip("/"))
                 note = {"table": key, "place": place, "deletes": snapshot.files[place].deletes}
-                yield Unit(name, own, note)
+                yield Unit(name, own, note, readings=readings)
 
     def describe(self, unit: Unit) -> Description:
         table, deleted = self._table(unit), self._deleted(unit)
