@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt --editable
 RESOLVE := $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml
 
-.PHONY: demo test lint benchmark scale kill-test constraints resolve
+.PHONY: demo test lint benchmark scale kill-test year-test constraints resolve
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -27,6 +27,9 @@ scale: .venv/installed-dev
 
 kill-test: .venv/installed-dev
 	KILL_ROUNDS=200 $(BIN)/python -m pytest -s tests/pipelines/test_kills.py
+
+year-test: .venv/installed-dev
+	DAYS=365 $(BIN)/python -m pytest -s tests/pipelines/test_year.py -k daily
 
 constraints: .venv/installed-dev
 	$(RESOLVE) --all-extras --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
