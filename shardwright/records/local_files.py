@@ -32,7 +32,11 @@ from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array, Mask
 
 _LIBC = ctypes.CDLL(None)
-_READING = addresses_in(_LIBC, "open", "read", "close")
+_ADVICE = ["posix_fadvise"] * hasattr(_LIBC, "posix_fadvise")
+_READING = addresses_in(_LIBC, "open", "read", "close", *_ADVICE)
+_WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
+_AT_ONCE = 8
+"""Files that a disk is asked for before the first is awaited."""
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 _PATH_BYTES = 4096
 # Linux's statx has one layout on every processor, which stat has not.
@@ -46,8 +50,8 @@ def read_files(paths: pa.Array, sizes: Array) -> pa.Array:
     data, offsets = pa.allocate_buffer(int(sizes.sum())), np.zeros(len(paths) + 1, np.int64)
     valid, name = np.zeros(len(paths), bool), np.empty(_PATH_BYTES, np.uint8)
     if data.size:
-        out = np.frombuffer(data, np.uint8)
-        _read(_READING, *strings_of(paths), sizes, name, out, offsets, valid)
+        out, opened = np.frombuffer(data, np.uint8), np.empty(_AT_ONCE, np.int64)
+        _read(_READING, *strings_of(paths), sizes, name, opened, out, offsets, valid)
     buffers = [arrays.from_numbers(valid).buffers()[1], pa.py_buffer(offsets), data]
     return pa.Array.from_buffers(pa.large_binary(), len(paths), buffers)
 
@@ -71,19 +75,32 @@ def _spell(name: Any, paths: Any, start: int, stop: int) -> int:
     return address(name, 0)
 
 
-@kernel(INTS, BYTES, INTS, INTS, OUT_BYTES, OUT_BYTES, OUT_INTS, OUT_FLAGS)
+@kernel(INTS, BYTES, INTS, INTS, OUT_BYTES, OUT_INTS, OUT_BYTES, OUT_INTS, OUT_FLAGS)
 def _read(
-    libc: Any, paths: Any, bounds: Any, sizes: Any, name: Any, out: Any, ends: Any, valid: Any
+    libc: Any,
+    paths: Any,
+    bounds: Any,
+    sizes: Any,
+    name: Any,
+    opened: Any,
+    out: Any,
+    ends: Any,
+    valid: Any,
 ) -> None:
-    for row in range(len(sizes)):
-        end, size = ends[row], sizes[row]
-        if size:
+    for first in range(0, len(sizes), len(opened)):
+        rows = range(first, min(first + len(opened), len(sizes)))
+        for row in rows:
             path = _spell(name, paths, bounds[row], bounds[row + 1])
-            file = int32(call(libc[0], (path, _READ_ONLY)))
+            file = int32(call(libc[0], (path, _READ_ONLY))) if sizes[row] else -1
+            opened[row - first] = file
+            if file >= 0 and len(libc) > 3:
+                call(libc[3], (file, 0, sizes[row], _WILL_NEED))
+        for row in rows:
+            file, end, size = opened[row - first], ends[row], sizes[row]
             if file >= 0:
                 valid[row] = call(libc[1], (file, address(out, end), size)) == size
                 call(libc[2], (file,))
-        ends[row + 1] = end + size * valid[row]
+            ends[row + 1] = end + size * valid[row]
 
 
 @helper

@@ -48,9 +48,8 @@ def read_batches(
 
 
 def refuse_changed(files: Iterable[File]) -> None:
-    for file in files:
-        if storage.has_changed(file):
-            raise changed_error(file.path, "changed" if storage.stat(file.path) else "vanished")
+    for file in storage.changed_among(list(files)):
+        raise changed_error(file.path, "changed" if storage.stat(file.path) else "vanished")
 
 
 def refuse_changed_units(pieces: Pieces) -> None:
@@ -58,7 +57,7 @@ def refuse_changed_units(pieces: Pieces) -> None:
     if units.are_local:
         same = local_files.are_unchanged(units.table["path"], units.sizes, units.table["version"])
         units = units.take(np.flatnonzero(~same))
-    refuse_changed({file for unit in units for file in unit.files})
+    refuse_changed(dict.fromkeys(file for unit in units for file in unit.files))
 
 
 def _coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
 """Many small files at once, where a step for each would cost more than the work on it."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError
 from shardwright.records import local_files
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
@@ -79,10 +77,5 @@ def _read(paths: pa.Array, sizes: Array) -> pa.Array:
     first = paths[int(sizes.argmax())].as_py() or b""
     if storage.is_on_disk(os.fsdecode(first)):
         return local_files.read_files(paths, sizes)
-    return column_of_files(list(map(_member, paths.to_pylist(), sizes.tolist())))
-
-
-def _member(path: bytes, size: int) -> bytes | None:
-    with contextlib.suppress(OSError, ShardwrightError):
-        return storage.read_head(os.fsdecode(path), size) if size else None
-    return None
+    names = [os.fsdecode(path or b"") for path in paths.to_pylist()]
+    return column_of_files(list(storage.read_members(names, sizes.tolist())))

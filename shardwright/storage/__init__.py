@@ -2,6 +2,7 @@
 
 from shardwright.storage.archives.members import is_archive, unpacked_name
 from shardwright.storage.archives.paths import (
+    changed_among,
     children,
     fetch_ahead,
     has_changed,
@@ -11,6 +12,7 @@ from shardwright.storage.archives.paths import (
     open_input,
     read_bytes,
     read_head,
+    read_members,
     real_path,
     stat,
 )
@@ -40,6 +42,7 @@ __all__ = [
     "absolute",
     "as_listed",
     "basename",
+    "changed_among",
     "children",
     "create",
     "drop_cache",
@@ -64,6 +67,7 @@ __all__ = [
     "reaches",
     "read_bytes",
     "read_head",
+    "read_members",
     "real_path",
     "remove",
     "remove_if_empty",

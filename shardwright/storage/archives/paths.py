@@ -3,11 +3,12 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from shardwright.errors import ShardwrightError
 from shardwright.storage import files, objects, versions
 from shardwright.storage.archives import scratch
 from shardwright.storage.archives.members import SUFFIX, is_archive
@@ -44,6 +45,18 @@ def locate(path: str) -> "tuple[Archive, str] | None":
     return scratch.once(file, opened), path[len(file.path) + 1 :].rstrip("/")
 
 
+def _locate_each(paths: Iterable[str]) -> "Iterator[tuple[Archive, str] | None]":
+    """An archive is looked up once for a run of its members."""
+    found = None
+    for path in paths:
+        if found and path.startswith(start := f"{found[0].path}/"):
+            name = path[len(start) :].rstrip("/")
+            found = locate(path) if SUFFIX.search(name) else (found[0], name)
+        else:
+            found = locate(path)
+        yield found
+
+
 def leads_into_archive(path: str) -> bool:
     """Told without opening one."""
     ends = (found.end() for found in SUFFIX.finditer(path) if found.end() < len(path))
@@ -60,9 +73,16 @@ def stat(path: str) -> File | None:
     return found[0].stat(found[1]) if (found := locate(path)) else files.stat(path)
 
 
-def has_changed(file: File) -> bool:
+def changed_among(seen: Collection[File]) -> Iterator[File]:
     """A file that was absent when seen has a size and time of zero."""
-    return not file.is_same(stat(file.path) or File(file.path, 0, 0))
+    for file, found in zip(seen, _locate_each(file.path for file in seen), strict=True):
+        now = found[0].stat(found[1]) if found else files.stat(file.path)
+        if not file.is_same(now or File(file.path, 0, 0)):
+            yield file
+
+
+def has_changed(file: File) -> bool:
+    return any(changed_among([file]))
 
 
 def is_folder(path: str) -> bool:
@@ -142,6 +162,15 @@ def fetch_ahead() -> None:
                 objects.read(path, 0, 1)
 
     list(map_ahead(fetch, known.worth_keeping()[:32] if (known := versions.current()) else (), 16))
+
+
+def read_members(paths: Sequence[str], sizes: Sequence[int]) -> Iterator[bytes | None]:
+    """The start of each. None for one that lies in no archive, or that `read_head` would refuse."""
+    for found, size in zip(_locate_each(paths), sizes, strict=True):
+        try:
+            yield found[0].read(found[1], size) if found and size else None
+        except (OSError, ShardwrightError):
+            yield None
 
 
 def read_head(path: str, size: int) -> bytes:
