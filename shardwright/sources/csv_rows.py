@@ -19,6 +19,8 @@ from shardwright.schemas import arrays, numerals
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
+_LONG_BLOCK = 64 << 10
+"""Shorter ones are not worth importing Numba for."""
 BOM = b"\xef\xbb\xbf"
 DELIMITERS = ",;\t|"
 SPARK = "spark"
@@ -197,7 +199,8 @@ def _fully_escaped(dialect: Dialect, block: bytes) -> bytes:
 
 
 def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells:
-    block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
+    if not block.isascii():
+        block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
     text, keeps_blanks = plain(dialect, block), "" in dialect.nulls
     columns, invalid = _read(dialect, text, most_misfits)
     # An empty cell in quotes is null too, but makes a row: it is how pandas writes a lone null.
@@ -259,6 +262,12 @@ def _read(
     dialect: Dialect, block: bytes, most_misfits: float, skips_empty_lines: bool = False
 ) -> tuple[list[pa.Array], dict[int, int]]:
     """The rows of the header's width, and the place and width of each other, 0 if it is blank."""
+    is_escaped = dialect.quoting in ESCAPING and b"\\" in block
+    if len(block) >= _LONG_BLOCK and not (is_escaped or skips_empty_lines):
+        from shardwright.records.csv_cells import split
+
+        if columns := split(block, dialect.sign, len(dialect.header), _has_quotes(dialect, block)):
+            return columns, {}
     from pyarrow import csv
 
     names, invalid = [str(column) for column in range(len(dialect.header))], {}

@@ -20,6 +20,7 @@ THOUSANDS = "thousands"
 """Text unless a dtype is declared: 1.200 between semicolons, or 1,5 anywhere else."""
 _GAPS = "gaps"
 """Nothing but null words, so that other files tell whether they are text."""
+_NUMBERS = ("int64", "float64", DECIMAL_COMMA)
 _TEXT = ("string", "binary")
 # Whole numbers have no leading zero.
 _REAL = r"-?((0|[1-9]\d*)(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?"
@@ -30,10 +31,7 @@ _PATTERNS = {
     "bool": r"(?i:true|false)",
 }
 _SHORT_WHOLES = r"0|-?[1-9]\d{0,14}"
-# Up to 17 digits, as floats are printed. It is slow to compile, and spares a long column a cast.
-_WHOLE_PARTS = "|".join(rf"[1-9]\d{{{n}}}(\.\d{{0,{16 - n}}})?" for n in range(7))
-_PRINTED = rf"-?(0(\.0{{0,9}}\d{{0,17}})?|{_WHOLE_PARTS})(e-\d\d?)?"
-_LONG_COLUMN = 10_000
+_LONG_COLUMN = 200
 _MAYBE_THOUSANDS = r"-?([1-9]\d{0,2}[,.]\d{3}|\d+)"
 _NUMBER_LIKE = r"[-+]?[$\x{20ac}\x{a3}]? ?[1-9\.][\d., '\x{a0}]* ?[%\x{20ac}]?|-?0([.,]\d+)?"
 _GLANCE = 200
@@ -108,15 +106,23 @@ class Guess:
 
 def guess(column: pa.Array, delimiter: str) -> Guess:
     cells, has_nulls = column.drop_null(), column.null_count > 0
+    is_printed = False
+    if len(cells) > _LONG_COLUMN and cells.type == pa.string():
+        from shardwright.records import csv_cells
+
+        if (form := csv_cells.form_of(cells)) == csv_cells.WHOLE:
+            return Guess(frozenset(_NUMBERS), True, has_nulls, has_digits=True)
+        if (is_printed := form == csv_cells.PRINTED) and delimiter != ";":
+            return Guess(frozenset(["float64"]), True, has_nulls, False, True, True)
     # A glance rules out most kinds, so that a column is matched against one pattern.
     if not len(glance := _values(cells[:_GLANCE])) and not len(glance := _values(cells)):
         return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0, is_tidy=not len(cells))
-    likely = [kind for kind in _PATTERNS if _all(glance, _PATTERNS[kind])]
+    first = glance[0].as_py()
+    likely = [k for k, one in _PATTERNS.items() if re.fullmatch(one, first) and _all(glance, one)]
     odd = glance
     for kind in likely:
         values, is_tidy, is_short = cells, True, kind == "int64" and _all(cells, _SHORT_WHOLES)
-        if kind == "float64" and len(cells) > _LONG_COLUMN:
-            is_short = _all(cells, _PRINTED)
+        is_short |= kind == "float64" and is_printed
         if not is_short and not (fits := numerals.matches(cells, _PATTERNS[kind])).all():
             others = _values(cells.filter(arrays.from_numbers(~fits)))
             if len(odd := _without(others, _PATTERNS[kind])):
@@ -126,7 +132,7 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
             continue
         kinds, has_words = {kind}, len(values) < len(cells)
         if kind == "int64" and (is_short or _all(values, _SHORT_WHOLES)):
-            kinds.update(("float64", DECIMAL_COMMA))
+            kinds.update(_NUMBERS)
         is_real = kind in ("float64", DECIMAL_COMMA)
         is_foreign = kind == DECIMAL_COMMA and delimiter != ";"
         in_doubt = is_foreign or (is_real and delimiter == ";")
@@ -209,8 +215,8 @@ def _null_words(cells: pa.Array) -> arrays.Mask:
         width = np.int64 if cells.type == pa.large_string() else np.int32
         _, offsets, data = cells.buffers()
         starts: arrays.Array = np.frombuffer(offsets, width)[cells.offset :][: len(cells) + 1]
-        rows = np.flatnonzero((np.diff(starts) > 1) & arrays.validity(cells))
-        rows = rows[_STARTS_A_WORD[np.frombuffer(data or b"", np.uint8)[starts[rows]]]]
+        initials = np.frombuffer(data or b"\0", np.uint8).take(starts[:-1], mode="clip")
+        rows = np.flatnonzero(_STARTS_A_WORD.take(initials))
         if len(rows):
             found[rows] = numerals.matches(
                 cells.take(arrays.from_numbers(rows)), rf" *({NULL_WORDS}) *"
