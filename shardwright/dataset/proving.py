@@ -121,7 +121,8 @@ def _check(types: Sequence[type], claim: Claim, advance: Advance) -> str | None:
 
 
 def _import_tensorflow() -> None:
-    with process.importing(without=["keras", "pandas", "scipy", "h5py", "googleapiclient"]):
+    unused = ["keras", "jax", "pandas", "scipy", "h5py", "googleapiclient"]
+    with process.importing(without=unused):
         runtime.tensorflow()
         import shardwright.dataset.verification  # noqa: F401
 

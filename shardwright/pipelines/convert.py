@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from shardwright import storage
-from shardwright.conversion import local_pool, processes, progress, staging, status
+from shardwright.conversion import processes, progress, staging, status
 from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
@@ -121,6 +121,9 @@ def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Wat
         with runner.started(job.options.verify):
             if not isinstance(runner, runners.Direct):
                 return runner.run(build, watcher)
+            # Only now, so that TensorFlow's process need not wait for the kernels' import.
+            from shardwright.conversion import local_pool
+
             with local_pool.serving(job, runner.threads):
                 # The steps have the threads, so Beam needs only one.
                 dataclasses.replace(runner, workers=1).run(build, watcher)

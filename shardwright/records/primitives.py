@@ -1,13 +1,14 @@
 """Varints, copies and CRC32C for the kernels, and the one way that kernels are compiled."""
 
 import ctypes
-import functools
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types, uint8, uint16, uint32, uint64
+from numba.core.caching import FunctionCache
 
 from shardwright.records import intrinsics
 
@@ -22,21 +23,28 @@ INT = types.int64
 _CHECKED = bool(numba.config.BOUNDSCHECK)
 
 
+class _Cache(FunctionCache):
+    """Numba's own first imports its whole library, which compiled kernels never call."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
 def kernel(*signature: Any, returns: Any = types.none) -> Callable[[Any], Any]:
     """Compiles for one signature, so that no schema triggers a compile.
 
     Kernels allocate nothing, so they run without the runtime's reference counting.
     """
-    jit = functools.partial(
-        numba.njit, returns(*signature), nogil=True, _nrt=False, error_model="numpy"
-    )
 
     def compile_kernel(function: Any) -> Any:
-        try:
-            return jit(cache=True)(function)
-        except RuntimeError:
+        compiled = numba.njit(function, nogil=True, _nrt=False, error_model="numpy")
+        if compiled is not function:  # It is, under NUMBA_DISABLE_JIT.
             # A read-only install without a home folder has no place for the cache.
-            return jit()(function)
+            with contextlib.suppress(RuntimeError):
+                compiled._cache = _Cache(function)
+            compiled.compile(returns(*signature))
+            compiled.disable_compile()
+        return compiled
 
     return compile_kernel
 

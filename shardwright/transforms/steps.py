@@ -203,6 +203,10 @@ class _InThreads(beam.DoFn):
     step: _Apply
     then: _Apply | None = None
 
+    def default_type_hints(self) -> Any:
+        """Beam asks many times, and parses its options anew for each answer."""
+        return beam.typehints.decorators.IOTypeHints.empty()
+
     def process(self, works: list[Work]) -> list[list[Work]]:
         groups = itertools.groupby(sorted(works, key=self.key), self.key)
         held = [(key, list(group)) for key, group in groups]

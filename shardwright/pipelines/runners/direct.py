@@ -10,7 +10,7 @@ from shardwright.dataset import proving
 from shardwright.pipelines.runners.base import Build, Runner, quiet, usable_cores
 
 _UNUSED = (
-    *("pandas", "scipy", "pymongo", "bson", "boto3"),
+    *("pandas", "scipy", "pymongo", "bson", "boto3", "cffi"),
     *("google.cloud", "google.auth", "google.api_core", "apitools"),
     "apache_beam.io.gcp.bigquery",
 )
