@@ -28,6 +28,8 @@ from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema
 
 _MOST_COPIED_BYTES = 512 << 20
+_LONG_STRING = 1 << 10
+_PREFETCHED_BYTES = 64 << 20
 _building = threading.Lock()
 
 
@@ -72,8 +74,9 @@ class Verifier:
         proven = None if claim.thorough else set[object]()
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
+        ahead = min(2, _PREFETCHED_BYTES // (batch_size * claim.record_bytes))
         try:
-            with tf.device("CPU"), self._batches(file, batch_size) as batches:
+            with tf.device("CPU"), self._batches(file, batch_size, ahead) as batches:
                 for serialized in batches:
                     size = len(serialized)
                     parsed = zip(self._parse(serialized), self._leaves, strict=True)
@@ -88,6 +91,8 @@ class Verifier:
                     ]
                     records += size
                     advance(size)
+                    # Or they would stay in memory beside the next batch.
+                    del serialized, parsed, columns
         except frames.DamageError as error:
             return error.finding.removeprefix(f"{path} ")
         except (UndecodableError, tf.errors.OpError, _ShapeError) as error:
@@ -106,7 +111,7 @@ class Verifier:
         return next(filter(None, differences), None)
 
     @contextlib.contextmanager
-    def _batches(self, file: storage.File, size: int) -> Iterator[Iterable[Any]]:
+    def _batches(self, file: storage.File, size: int, ahead: int) -> Iterator[Iterable[Any]]:
         """TensorFlow reads only local files here, so a large remote one is unframed for it."""
         tf = runtime.tensorflow()
         if storage.is_remote(file.path) and file.size > _most_copied():
@@ -120,11 +125,11 @@ class Verifier:
             stored = tf.data.TFRecordDataset(
                 os.fsencode(local), self._compression, buffer_size=1 << 20
             )
-            yield stored.batch(size).prefetch(2).with_options(self._options)
+            yield stored.batch(size).prefetch(ahead).with_options(self._options)
             storage.drop_cache(local)
 
     def _flatten(self, serialized: Any) -> list[dict[str, Any]]:
-        """Each leaf as numeric tensors, which reach NumPy without an object for each value."""
+        """Each leaf as flat values, with the lengths that divide them."""
         from shardwright.dataset import parser
 
         tf = runtime.tensorflow()
@@ -136,7 +141,6 @@ class Verifier:
                 values, flat["splits"] = values.flat_values, values.nested_row_splits
             if values.dtype == tf.string:
                 flat["lengths"] = tf.strings.length(values)
-                values = tf.strings.reduce_join(values)
             if leaf.optional:
                 flat["present"] = tensors[mask_name(leaf.key)]
             flattened.append(flat | {"values": values})
@@ -160,7 +164,7 @@ def _column(tensors: dict[str, Any], leaf: Leaf, records: int) -> Column:
     values: Any
     if "lengths" in tensors:
         offsets = arrays.offsets_from(np.asarray(tensors["lengths"]).reshape(-1))
-        values = Strings(np.frombuffer(tensors["values"].numpy(), np.uint8), offsets)
+        values = Strings(np.frombuffer(_joined(tensors["values"], offsets), np.uint8), offsets)
         found = len(offsets) - 1
     else:
         values = np.asarray(tensors["values"]).reshape(-1)
@@ -176,6 +180,14 @@ def _column(tensors: dict[str, Any], leaf: Leaf, records: int) -> Column:
             f"{leaf.key} has {found:,} values where its shape needs {items * leaf.dense_size:,}"
         )
     return Column(values, splits, np.asarray(tensors["present"]) if leaf.optional else None)
+
+
+def _joined(strings: Any, offsets: arrays.Offsets) -> Any:
+    """TensorFlow's join makes two copies, but no Python object for each string."""
+    if offsets[-1] >= _LONG_STRING * (len(offsets) - 1):
+        return b"".join(strings.numpy().flat)
+    axes = np.arange(strings.ndim, dtype=np.int32)
+    return runtime.tensorflow().raw_ops.ReduceJoin(inputs=strings, reduction_indices=axes).numpy()
 
 
 def _plain_words(error: BaseException) -> str:

@@ -101,14 +101,14 @@ class _Sampler:
 
     def add(self, records: pa.RecordBatch) -> None:
         records = records.select(self._columns)
-        if not self._held:
-            # By content, so that a rerun draws the same records and other tasks draw others.
-            first = records.select(range(min(8, records.num_columns))).slice(0, 1).serialize()
-            self._random = np.random.default_rng(xxhash.xxh3_64_intdigest(first))
         self._records += len(records)
         self._bytes += pa.ipc.get_record_batch_size(records)
         record_bytes = max(1, self._bytes // self._records)
         room = max(self._budget // record_bytes, int(record_bytes <= _LARGEST_SAMPLED_RECORD))
+        if not self._held:
+            # By content, so that a rerun draws the same records and other tasks draw others.
+            first = records.select(range(min(8, records.num_columns))).slice(0, min(1, room))
+            self._random = np.random.default_rng(xxhash.xxh3_64_intdigest(first.serialize()))
         draws = self._random.random(len(records))
         rivals = np.concatenate([self._draws, draws[draws < self._threshold]])
         if len(rivals) > room:

@@ -1,7 +1,7 @@
 """What a source's first rows tell: which columns may hold files, and how heavy those are."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardwright.schemas.features import Feature, Media, Struct, Tensor
@@ -15,6 +15,8 @@ from shardwright.sources.path_columns import to_read
 from shardwright.sources.tasks import Extent
 
 ROWS, _UNITS = 64, 16
+_MOST_BYTES = 96 << 20
+"""Of the values on trial, which are all in memory at once."""
 _TABLES_ON_DISK = ("parquet", "csv", "jsonl", "avro", "orc", "delta", "iceberg")
 _UNKNOWN_BYTES = 100_000
 """For a file that cannot be read, or a sample that holds none."""
@@ -43,7 +45,7 @@ class MediaSample:
     def candidates(
         self, features: dict[str, Feature], is_eager: bool = False
     ) -> dict[Path, list[Any]]:
-        takes_text = is_eager or self._source.name in _TABLES_ON_DISK
+        dtypes = ["string", "binary"] * (is_eager or self._source.name in _TABLES_ON_DISK)
 
         def on_trial(feature: Feature, path: Path) -> Feature:
             if isinstance(feature, Struct) and feature.type == "struct":
@@ -51,8 +53,7 @@ class MediaSample:
                 fields = {n: on_trial(one, (*path, n)) for n, one in feature.fields.items()}
                 feature = feature.but(fields=fields)
             else:
-                is_text = isinstance(feature, Tensor) and feature.dtype in ("string", "binary")
-                may_hold_files = is_text and takes_text
+                may_hold_files = isinstance(feature, Tensor) and feature.dtype in dtypes
             if not may_hold_files or self._asked.holds(path, Media) is False:
                 return feature
             kept = {key: getattr(feature, key) for key in ("shape", "nullable", "source")}
@@ -66,9 +67,11 @@ class MediaSample:
             if column_of(name, one) not in taken
         }
         found: dict[Path, list[Any]] = {}
-        for path, feature, cell in _cells(self._source, self._pieces, trial):
+        room = _MOST_BYTES
+        for path, feature, cell in _cells(self._source, self._pieces, trial, lambda: room > 0):
             if isinstance(feature, _Candidate) and len(found.setdefault(path, [])) < ROWS:
                 found[path].append(cell)
+                room -= len(cell) if isinstance(cell, bytes) else 0
         return found
 
 
@@ -105,7 +108,10 @@ def weigh(source: Source, pieces: list[Piece], features: dict[str, Feature]) -> 
 
 
 def _cells(
-    source: Source, pieces: list[Piece], features: dict[str, Feature]
+    source: Source,
+    pieces: list[Piece],
+    features: dict[str, Feature],
+    wants_more: Callable[[], bool] = lambda: True,
 ) -> Iterator[tuple[Path, Media, Any]]:
     wanted, locator = with_media(features), Locator(source, pieces)
     for batch in read_batches(source, pieces, wanted) if wanted else ():
@@ -113,3 +119,5 @@ def _cells(
             for cells in map(locator.cells_of(batch, values), range(len(batch.columns))):
                 good = (c for c in cells if c is not None and not isinstance(c, BadValueError))
                 yield from ((values.path, values.feature, cell) for cell in good)
+        if not wants_more():
+            return

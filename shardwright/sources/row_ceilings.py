@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 _WORST_BYTES = 64 << 20
 _CAREFUL_ROWS = 256
+_PROBED_BYTES = 1 << 20
 
 
 class Ceiling(NamedTuple):
@@ -49,9 +50,12 @@ def ceiling_of(
             and not _is_blank(one)
             and any("DICTIONARY" in encoding for encoding in one.encodings)
         ]
+        # Probing decodes values a second time, which is too dear for many heavy ones.
+        size = max(1, min(_CAREFUL_ROWS, _PROBED_BYTES // max(1, row_bytes)))
+        coded = coded if 2 * row_bytes <= _WORST_BYTES else []
         with as_coded(coded) if coded else nullcontext(file) as probe:
             for leaf in coded:
-                rows = probe.reader.iter_batches(_CAREFUL_ROWS, [index], [leaf], use_threads=False)
+                rows = probe.reader.iter_batches(size, [index], [leaf], use_threads=False)
                 lengths = (_longest(one.column(0)) for one in rows)
                 longest = next((length for length in lengths if length is not None), 0)
                 row_bytes += longest * chunks[leaf].num_values // group.num_rows

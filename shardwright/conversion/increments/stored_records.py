@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from shardwright.conversion.increments.ledger import damaged
 from shardwright.dataset.record_runs import ShardRuns
+from shardwright.records import digests, frames
 from shardwright.records.columns import shred
 from shardwright.schemas import arrays
 from shardwright.schemas.layout import leaves
@@ -16,7 +17,6 @@ def stored_records(chosen: ShardRuns, schema: Schema) -> Iterator[pa.RecordBatch
     """In today's schema. Raises at the end unless the shard still has its source's digests."""
     from shardwright.dataset.assembly import Assembler
     from shardwright.dataset.decoding import decode
-    from shardwright.records import digests, frames
 
     then, shard, wanted, seen = Schema.from_spec(chosen.schema_spec), chosen.shard, chosen.mask(), 0
     layout, as_written, as_now = leaves(then), Assembler(then), Assembler(schema)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.conversion import status
-from shardwright.conversion.increments.group_keys import KEYS
 from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.increments.source_lists import SOURCES
 from shardwright.conversion.job import Job
@@ -17,6 +16,9 @@ from shardwright.errors import OutputError, SourceError, is_passing
 def commit(job: Job, base: Base, draft: Manifest, ledger: Ledger, pruned: bytes = b"") -> Manifest:
     """Publishes the draft's schema and spans, and retires the base's other files."""
     old, names = base.manifest, {span.name for span in draft.spans}
+    # It imports the kernels, which the launcher leaves until TensorFlow's process has started.
+    from shardwright.conversion.increments.group_keys import KEYS
+
     files = [SOURCES, *[KEYS] * bool(draft.schema_spec.get("group_by"))]
     ledger_name = ledger.updated(job.id, draft.spans, files, pruned)
     retired, kept_until = [], {}
