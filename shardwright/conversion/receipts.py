@@ -141,7 +141,10 @@ def _is_sound(receipt: Receipt, folder: str) -> bool:
 
 def attached_lines(folder: str, *attachments: str | None) -> Iterator[Any]:
     for name in filter(None, attachments):
-        yield from map(json.loads, storage.read_bytes(storage.join(folder, name)).splitlines())
+        lines = storage.read_bytes(storage.join(folder, name)).splitlines()
+        # Many at a call, which costs several times what a short line does.
+        for start in range(0, len(lines), 1024):
+            yield from json.loads(b"[%b]" % b",".join(lines[start : start + 1024]))
 
 
 def concatenate(files: Iterable[str], path: str) -> None:

@@ -73,7 +73,7 @@ class Attachments(contextlib.ExitStack):
 
     def attach_lines(self, kind: str, lines: list[Any]) -> None:
         if lines:
-            text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+            text = "\n".join(map(json.JSONEncoder(ensure_ascii=False).encode, lines)) + "\n"
             self.attach(kind, text.encode(errors="backslashreplace"))
 
     def receipt(

@@ -1,7 +1,8 @@
 """What a source's first rows tell: which columns may hold files, and how heavy those are."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardwright.schemas.features import Feature, Media, Struct, Tensor
@@ -45,7 +46,7 @@ class MediaSample:
     def candidates(
         self, features: dict[str, Feature], is_eager: bool = False
     ) -> dict[Path, list[Any]]:
-        dtypes = ["string", "binary"] * (is_eager or self._source.name in _TABLES_ON_DISK)
+        takes_text = is_eager or self._source.name in _TABLES_ON_DISK
 
         def on_trial(feature: Feature, path: Path) -> Feature:
             if isinstance(feature, Struct) and feature.type == "struct":
@@ -53,7 +54,8 @@ class MediaSample:
                 fields = {n: on_trial(one, (*path, n)) for n, one in feature.fields.items()}
                 feature = feature.but(fields=fields)
             else:
-                may_hold_files = isinstance(feature, Tensor) and feature.dtype in dtypes
+                is_text = isinstance(feature, Tensor) and feature.dtype in ("string", "binary")
+                may_hold_files = is_text and takes_text
             if not may_hold_files or self._asked.holds(path, Media) is False:
                 return feature
             kept = {key: getattr(feature, key) for key in ("shape", "nullable", "source")}
@@ -67,11 +69,9 @@ class MediaSample:
             if column_of(name, one) not in taken
         }
         found: dict[Path, list[Any]] = {}
-        room = _MOST_BYTES
-        for path, feature, cell in _cells(self._source, self._pieces, trial, lambda: room > 0):
+        for path, feature, cell in _cells(self._source, self._pieces, trial, _MOST_BYTES):
             if isinstance(feature, _Candidate) and len(found.setdefault(path, [])) < ROWS:
                 found[path].append(cell)
-                room -= len(cell) if isinstance(cell, bytes) else 0
         return found
 
 
@@ -108,10 +108,7 @@ def weigh(source: Source, pieces: list[Piece], features: dict[str, Feature]) -> 
 
 
 def _cells(
-    source: Source,
-    pieces: list[Piece],
-    features: dict[str, Feature],
-    wants_more: Callable[[], bool] = lambda: True,
+    source: Source, pieces: list[Piece], features: dict[str, Feature], room: float = math.inf
 ) -> Iterator[tuple[Path, Media, Any]]:
     wanted, locator = with_media(features), Locator(source, pieces)
     for batch in read_batches(source, pieces, wanted) if wanted else ():
@@ -119,5 +116,5 @@ def _cells(
             for cells in map(locator.cells_of(batch, values), range(len(batch.columns))):
                 good = (c for c in cells if c is not None and not isinstance(c, BadValueError))
                 yield from ((values.path, values.feature, cell) for cell in good)
-        if not wants_more():
+        if (room := room - batch.columns.nbytes) <= 0:
             return

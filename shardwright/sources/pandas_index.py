@@ -17,11 +17,11 @@ _UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 def data_fields(schema: pa.Schema, asked: Collection[str] | None) -> tuple[pa.Field, ...]:
     """All but an unnamed index of integers: the row numbers that a filter or a shuffle leaves."""
+    unnamed = set(filter(_UNNAMED.fullmatch, schema.names)).difference(asked or ())
     return tuple(
         one
         for one in schema
-        if not (_UNNAMED.fullmatch(one.name) and pa.types.is_integer(one.type))
-        or one.name in (asked or ())
+        if not (unnamed and one.name in unnamed and pa.types.is_integer(one.type))
     )
 
 

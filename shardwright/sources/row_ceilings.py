@@ -31,9 +31,10 @@ def ceiling_of(
     as_coded: Callable[[list[int]], AbstractContextManager[pq.ParquetFile]],
 ) -> Ceiling:
     """`as_coded` opens the file so that those leaves are read as dictionaries."""
-    schema, metadata = file.schema, file.metadata
-    texts = {leaf for leaf in leaves if schema.column(leaf).physical_type == "BYTE_ARRAY"}
-    varying = [leaf for leaf in leaves if leaf in texts or schema.column(leaf).max_repetition_level]
+    metadata = file.metadata
+    columns = dict(zip(leaves, map(pq.ParquetSchema(metadata).column, leaves), strict=True))
+    texts = {leaf for leaf, one in columns.items() if one.physical_type == "BYTE_ARRAY"}
+    varying = [leaf for leaf, one in columns.items() if leaf in texts or one.max_repetition_level]
     heaviest, usual = 1, 0
     for index in groups if varying else ():
         group = metadata.row_group(index)
