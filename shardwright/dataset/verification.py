@@ -31,6 +31,8 @@ _MOST_COPIED_BYTES = 512 << 20
 _LONG_STRING = 1 << 10
 _PREFETCHED_BYTES = 64 << 20
 _building = threading.Lock()
+_huge_records = threading.Semaphore(max(1, (os.cpu_count() or 1) // 2))
+"""Only half the cores prove those, since each is in memory three times."""
 
 
 def verifier_for(schema_spec: dict[str, Any], compression: Compression) -> "Verifier":
@@ -75,8 +77,9 @@ class Verifier:
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
         ahead = min(2, _PREFETCHED_BYTES // (batch_size * claim.record_bytes))
+        turn = contextlib.nullcontext() if ahead else _huge_records
         try:
-            with tf.device("CPU"), self._batches(file, batch_size, ahead) as batches:
+            with turn, tf.device("CPU"), self._batches(file, batch_size, ahead) as batches:
                 for serialized in batches:
                     size = len(serialized)
                     parsed = zip(self._parse(serialized), self._leaves, strict=True)

@@ -23,25 +23,25 @@ def split(block: bytes, sign: str, width: int, has_quotes: bool) -> list[pa.Arra
     data = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
     quote = _QUOTE if has_quotes else _NO_QUOTE
     # Only the pages that are written to cost anything.
-    starts = np.frombuffer(pa.allocate_buffer(4 * (len(data) + 2)), np.int32)
+    starts = np.empty(len(data) + 2, np.int32)
     rows, odd = divmod(_find(data, ord(sign), quote, starts), width)
     if odd or rows <= 0:
         return None
-    offsets = np.frombuffer(pa.allocate_buffer(4 * width * (rows + 1)), np.int32).reshape(width, -1)
+    offsets = np.empty((width, rows + 1), np.int32)
     sizes, nulls = np.zeros((2, width), np.int32)
     if not _measure(data, starts, rows, sizes, nulls):
         return None
     if b"\r" in block and _has_lone_return(data, quote):
         return None
-    firsts, text = arrays.offsets_from(sizes), pa.allocate_buffer(len(data))
+    firsts, text = arrays.offsets_from(sizes), np.empty(len(data), np.uint8)
     valid = np.empty((width, rows), bool)
-    if not _gather(data, starts, quote, firsts, offsets, valid, np.frombuffer(text, np.uint8)):
+    if not _gather(data, starts, quote, firsts, offsets, valid, text):
         return None
     return [
         pa.StringArray.from_buffers(
             rows,
             pa.py_buffer(offsets[at]),
-            text[firsts[at] : firsts[at] + offsets[at, -1]],
+            pa.py_buffer(text[firsts[at] : firsts[at] + offsets[at, -1]]),
             pa.py_buffer(np.packbits(valid[at], bitorder="little")) if nulls[at] else None,
         )
         for at in range(width)
