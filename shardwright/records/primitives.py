@@ -1,7 +1,7 @@
 """Varints, copies and CRC32C for the kernels, and the one way that kernels are compiled."""
 
-import ctypes
 import contextlib
+import ctypes
 from collections.abc import Callable
 from typing import Any
 

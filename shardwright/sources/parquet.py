@@ -171,7 +171,7 @@ def _batches(
 
 
 def _spelt_out(batch: pa.RecordBatch) -> pa.RecordBatch:
-    if not any(kind in _CODED for kind in batch.schema.types):
+    if pa.DictionaryType not in map(type, batch.schema.types):
         return batch
     from shardwright.records.taking import look_up
 

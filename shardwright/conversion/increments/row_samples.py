@@ -43,7 +43,9 @@ class RowSampler:
             start += size
         if not picked:
             return []
-        hashes = _hashes(rows.take(arrays.from_numbers(np.array([*picked]))), self._stored)
+        if len(picked) < len(rows):
+            rows = rows.take(arrays.from_numbers(np.array([*picked])))
+        hashes = _hashes(rows, self._stored)
         return [(*at, one) for at, one in zip(picked.values(), hashes.tolist(), strict=True)]
 
 
