@@ -71,9 +71,12 @@ def test_data_yaml_is_a_source(source, out, config, text):
     assert found == [[(0, ["dog"])], [(1, ["dog"])]]
 
 
-def test_data_yaml_must_lead_to_its_images(source):
+def test_data_yaml_must_lead_to_its_images_and_labels(source):
     write_files(source, {"data.yaml": b"train: images/train\nnames: [cat]"})
     with pytest.raises(sw.SourceError, match="'images/train' for train, which is not there"):
+        sw.plan(source / "data.yaml")
+    write_files(source, {"images/train/a.png": shade(1), "boxes/train/a.txt": BOX})
+    with pytest.raises(sw.SourceError, match="no image has a label file"):
         sw.plan(source / "data.yaml")
 
 

@@ -51,11 +51,13 @@ class Yolo(Detection):
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         images, texts, configs = list[Listed](), list[Listed](), list[File]()
+        is_given = False
         for listed in files:
             if has_image_suffix(listed.name):
                 images.append(listed)
             elif yolo_names.is_config(listed.file):
                 configs.append(listed.file)
+                is_given |= listed.given
             elif self.has_suffix(listed.name):
                 texts.append(listed)
             else:
@@ -66,6 +68,11 @@ class Yolo(Detection):
                 "both the images and the labels of a YOLO set, or a data.yaml that names them."
             )
         labels, others = _paired(images, texts)
+        if is_given and not labels and not self.features:
+            raise SourceError(
+                "no image has a label file, in `labels` for `images` or beside it; nothing was "
+                "published.\nGive the folder that holds both the images and the labels."
+            )
         splits = yolo_layout.splits_of(images, configs, others, ignored)
         labelled = {storage.parent(path) for path in labels}
         kept = []
