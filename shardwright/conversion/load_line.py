@@ -8,10 +8,11 @@ from shardwright import storage
 from shardwright.dataset.manifest import Manifest
 from shardwright.errors import some
 from shardwright.schemas.features import NULL
-from shardwright.schemas.layout import leaves
+from shardwright.schemas.layout import leaves, mask_name
 from shardwright.schemas.schema import Schema, names_in
 from shardwright.schemas.targets import target_of
 
+_ONLY_LABELLED = ".unbatch().filter(lambda x, y: y[1]).map(lambda x, y: (x, y[0])).padded_batch(32)"
 _OBJECTS = "image/object/"
 _COORDINATES = re.compile(
     r"(?<![a-z])(b?box(es)?|[xy]_?(min|max)|keypoints?|landmarks?|polygons?)(?![a-z])",
@@ -36,8 +37,15 @@ def load_line(output: str, manifest: Manifest) -> str:
     images = [leaf.feature for leaf in values if "image_size" in leaf.feature.load_options]
     dense = ", image_size=224" * any(None in getattr(one, "size", ()) for one in images)
     dense += ", pad=0" * any(None in leaf.shape for leaf in values if leaf.feature not in images)
+    after = ""
+    # A source's own test set explains nulls in the label, and is not trained on.
+    has_test_set = "test" in splits and "test" not in (manifest.options.get("split") or ())
+    has_gaps = any(leaf.key == label and leaf.optional for leaf in values) and not has_test_set
+    if label and last and has_gaps:
+        inputs = "" if last.startswith(", label") else ', structure="image"'
+        last, after = f"{inputs}, label={(label, mask_name(label))!r}", _ONLY_LABELLED
     arguments = f"{output!r}, batch_size=32, shuffle=True{dense}, split={split!r}{last}"
-    return f"ds = shardwright.load({arguments})"
+    return f"ds = shardwright.load({arguments}){after}"
 
 
 def _unmoved_coordinates(schema: Schema) -> Iterator[str]:

@@ -25,3 +25,15 @@ def test_the_line_gives_dense_batches_with_the_label_and_leaves_a_fold_out(tmp_p
     said = " ".join(result.notes)
     assert "`target: {type: label}`" in said
     assert "declare `embedding: {shape: [3]}` in --schema" in said
+
+
+def test_the_line_leaves_out_rows_without_a_label(out):
+    rows = [{"tokens": [7] * row, "target": row if row % 2 else None} for row in range(4)]
+
+    result = sw.convert(rows, out, verify=False)
+
+    scope = {"shardwright": sw}
+    exec(result.load, scope)
+    ((inputs, labels),) = scope["ds"]
+    pairs = zip(as_python(labels), as_python(inputs["tokens"]), strict=True)
+    assert sorted(pairs) == [(1, [7, 0, 0]), (3, [7, 7, 7])]
