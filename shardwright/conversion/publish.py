@@ -15,8 +15,8 @@ from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.plan import Plan
 from shardwright.conversion.result import Result
 from shardwright.conversion.spans import finish, upkeep
-from shardwright.conversion.spans.commit import naming_rivals
 from shardwright.conversion.spans.remnants import Remnant, packed, remnants_of, within
+from shardwright.conversion.spans.rivals import naming_rivals
 from shardwright.conversion.task_output import GATHERED
 from shardwright.conversion.totals import SOURCES, Totals
 from shardwright.conversion.verify_shards import Proved

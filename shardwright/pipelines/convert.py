@@ -13,7 +13,7 @@ from shardwright.conversion.job import Job
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.local_staging import held_locally
 from shardwright.conversion.result import Result
-from shardwright.conversion.spans.commit import naming_rivals
+from shardwright.conversion.spans.rivals import naming_rivals
 from shardwright.conversion.spooling import with_spooled
 from shardwright.errors import (
     JobStillRunningError,

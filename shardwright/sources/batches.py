@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.errors import SourceError
-from shardwright.records import local_files
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
@@ -55,6 +54,8 @@ def refuse_changed(files: Iterable[File]) -> None:
 def refuse_changed_units(pieces: Pieces) -> None:
     units = pieces.units
     if units.are_local:
+        from shardwright.records import local_files
+
         same = local_files.are_unchanged(units.table["path"], units.sizes, units.table["version"])
         units = units.take(np.flatnonzero(~same))
     refuse_changed(dict.fromkeys(file for unit in units for file in unit.files))

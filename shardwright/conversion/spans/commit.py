@@ -1,24 +1,20 @@
 """Swapping the manifest, which is how every command publishes."""
 
-import contextlib
-from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.conversion import status
+from shardwright.conversion.increments.group_keys import KEYS
 from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.increments.source_lists import SOURCES
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Base
+from shardwright.conversion.spans.rivals import lost_error
 from shardwright.dataset.manifest import FORMAT_VERSION, MANIFEST, Manifest, timestamp
-from shardwright.errors import OutputError, SourceError, is_passing
 
 
 def commit(job: Job, base: Base, draft: Manifest, ledger: Ledger, pruned: bytes = b"") -> Manifest:
     """Publishes the draft's schema and spans, and retires the base's other files."""
     old, names = base.manifest, {span.name for span in draft.spans}
-    # It imports the kernels, which the launcher leaves until TensorFlow's process has started.
-    from shardwright.conversion.increments.group_keys import KEYS
-
     files = [SOURCES, *[KEYS] * bool(draft.schema_spec.get("group_by"))]
     ledger_name = ledger.updated(job.id, draft.spans, files, pruned)
     retired, kept_until = [], {}
@@ -44,26 +40,4 @@ def commit(job: Job, base: Base, draft: Manifest, ledger: Ledger, pruned: bytes 
         return manifest
     if published := status.published(job):
         return published
-    raise _lost(job)
-
-
-@contextlib.contextmanager
-def naming_rivals(job: Job, base: bytes | None) -> Iterator[None]:
-    """A file of the base that has gone is no damage if another run has published meanwhile."""
-    try:
-        yield
-    except (OutputError, SourceError) as error:
-        is_ours = any(f"{job.output}/{start}" in str(error) for start in ("span-", "sources-"))
-        path = storage.join(job.output, MANIFEST)
-        may_be_lost = base and is_ours and not is_passing(error) and not status.published(job)
-        if may_be_lost and storage.stat(path) and storage.read_bytes(path) != base:
-            raise _lost(job) from None
-        raise
-
-
-def _lost(job: Job) -> OutputError:
-    return OutputError(
-        f"another run published to {job.output} while this one was working, so this one "
-        "published nothing.\nRun it again if that is still needed. Finished work will be reused.",
-        {"rival": True},
-    )
+    raise lost_error(job)

@@ -10,7 +10,7 @@ from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.job import Job
 from shardwright.conversion.plan import Base
 from shardwright.conversion.result import Upkeep
-from shardwright.conversion.spans.commit import commit, naming_rivals
+from shardwright.conversion.spans.commit import commit
 from shardwright.conversion.spans.remnants import (
     Remnant,
     packed,
@@ -19,6 +19,7 @@ from shardwright.conversion.spans.remnants import (
     worth_joining,
 )
 from shardwright.conversion.spans.rewrite import rewritten
+from shardwright.conversion.spans.rivals import naming_rivals
 from shardwright.dataset import consistency
 from shardwright.dataset.manifest import Manifest, Span, read_manifest_bytes, timestamp
 from shardwright.errors import OutputError, ShardwrightError, some
