@@ -1,6 +1,5 @@
 """Swapping the manifest, which is how every command publishes."""
 
-
 from shardwright import storage
 from shardwright.conversion import status
 from shardwright.conversion.increments.group_keys import KEYS
