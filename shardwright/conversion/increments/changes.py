@@ -31,6 +31,7 @@ from shardwright.records.parts import Part
 from shardwright.schemas import drift
 from shardwright.sources.base import Source, Unit
 from shardwright.sources.tasks import Extent
+from shardwright.storage.threads import map_ahead
 
 _ANEW = "convert everything anew with --overwrite"
 
@@ -147,9 +148,14 @@ def noting_loss(
 ) -> Iterator[Unit]:
     """For --overwrite: passes the units on, and then says which records it cannot make again."""
     left = {one.path: one for one in stable_splits.history(output, manifest)}
+    names, namesakes = {one.name for one in left.values()}, {}
     for unit in units:
-        left.pop(unit.files[0].path, None)
+        if not left.pop(unit.files[0].path, None) and unit.name in names:
+            namesakes[unit.name] = unit
         yield unit
+    pairs = [(one, namesakes[one.name]) for one in left.values() if one.name in namesakes]
+    for one, _ in itertools.compress(pairs, map_ahead(moved_sources.is_copy, pairs)):
+        del left[one.path]
     # A spool of Python records is gone with its run.
     lost = [one for one in left.values() if one.span.sources and not storage.stat(one.path)]
     if lost:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.conversion.increments import replacements
+from shardwright.conversion.increments import deliveries, replacements
 from shardwright.conversion.increments.row_samples import (
     RowFinder,
     leaving_faults_to_the_conversion,
@@ -38,6 +38,8 @@ from shardwright.storage.threads import map_ahead
 _UNPROVED = "unproved"
 """A version that no file has, so that only its content can show a file to be unchanged."""
 _PROBED_ROWS = 16
+_MOST_TWINS = 8
+"""Files of one size and time that a file is compared with. An archive may give thousands."""
 
 _Pair = tuple[Converted, Unit]
 
@@ -69,7 +71,7 @@ def find(
         pairs = [(one, u) for one, u in pairs if u.files[0].path not in taken]
         pairs = [(one, unit) for one, unit in pairs if one.files[0] not in moved]
         verdicts = list(map_ahead(_verdict, pairs))
-        if not (own := _accepted(job, move, pairs, verdicts, finder)):
+        if not (own := _accepted(job, move, pairs, verdicts, absent, finder)):
             continue
         for (one, unit), verdict in zip(pairs, verdicts, strict=True):
             # A pruned unit has no span, and is not converted again in any case.
@@ -97,7 +99,35 @@ def find(
     if features != finder.schema.features:
         staying = [(one, units[one.path]) for one in known if one.path in units]
         moved |= _references(_Move("", ""), staying, features, finder)
+    out = [one for one in known if not one.span.name and one.files[0] not in moved]
+    held = {moved.get(one.files[0], one.files[0]).path for one in known if one.span.name}
+    if renamed := _renamed(out, units, held) if out and new else []:
+        moved |= (two for one, unit in renamed for two in zip(one.files, unit.files, strict=True))
+        names = some((unit.name for _, unit in renamed), 3)
+        notes.append(f"Left out {count(len(renamed), 'pruned file')} under a new name: {names}.")
     return moved, notes
+
+
+def _renamed(pruned: list[Converted], units: dict[str, Unit], held: set[str]) -> list[_Pair]:
+    """A renamed file keeps its size and its time, which a new one with the same bytes does not."""
+    left = defaultdict(list)
+    for one in pruned:
+        if one.path in units and units[one.path].files[0][1:3] == one.files[0][1:3]:
+            held.add(one.path)
+        else:
+            left[one.files[0][1:3]].append(one)
+    found = []
+    for path, unit in units.items():
+        alike = left.get(unit.files[0][1:3], []) if path not in held else []
+        if one := next((one for one in alike[:_MOST_TWINS] if is_copy((one, unit))), None):
+            alike.remove(one)
+            found.append((one, unit))
+    return found
+
+
+def is_copy(pair: _Pair) -> bool:
+    """As far as anything can show."""
+    return _verdict(pair) is not False
 
 
 def _candidates(
@@ -174,7 +204,7 @@ def _md5(file: File) -> str:
 
 
 def _accepted(
-    job: Job, move: _Move, pairs: list[_Pair], verdicts: list[bool | None], finder: RowFinder
+    job: Job, move: _Move, pairs: list[_Pair], verdicts: list[bool | None], absent: list[Converted], finder: RowFinder
 ) -> set[str]:
     """The old paths of the pairs that are one file."""
     same, others = list[_Pair](), list[_Pair]()
@@ -182,20 +212,20 @@ def _accepted(
         is_alike = verdict is None and (one.fingerprint or _holds_rows((one, unit), finder, True))
         (same if verdict or is_alike else others).append((one, unit))
     witnesses = [
-        one
+        (one, unit)
         for one, unit in same
         if one.rows != 0
         # Under another split's name, the same rows are other records.
         if not (unit.split and one.records) or unit.split in one.records or job.options.split
     ]
-    if not witnesses:
+    if not witnesses or deliveries.is_next_delivery(job, *move, witnesses, absent):
         return set()
     # A folder for each delivery may repeat a file too, beside others that hold new rows. It
     # serves only one run, while a source that has served several is a standing one.
     on_missing, doubtful = job.options.on_missing, [pair for pair in others if pair[0].rows != 0]
     if on_missing == "keep":
         others = [pair for pair in others if pair[0].rows == 0]
-        is_standing = len({one.span.name for one in witnesses}) > 1
+        is_standing = len({one.span.name for one, _ in witnesses}) > 1
         if not is_standing and None not in verdicts:
             doubtful = [pair for pair in doubtful if _holds_rows(pair, finder)]
     elif on_missing:
