@@ -1,6 +1,5 @@
 """Telling a source that has moved from the next delivery, where both would hold the same files."""
 
-import os
 import re
 
 from shardwright.conversion.increments.source_lists import Converted
@@ -41,7 +40,9 @@ def is_next_delivery(
 
 def _has_peers(old: str, new: str, runs: set[str], absent: list[Converted]) -> bool:
     """Whether other runs have read other folders beside these two."""
-    above = os.path.commonprefix([f"{old}/", f"{new}/"]).rpartition("/")[0]
+    above = old
+    while above and not new.startswith(f"{above}/"):
+        above = above.rpartition("/")[0]
     return old.count("/") == new.count("/") and any(
         one.path.startswith(f"{above}/") and not one.path.startswith((f"{old}/", f"{new}/"))
         for one in absent

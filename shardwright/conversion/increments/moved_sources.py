@@ -119,9 +119,9 @@ def _renamed(pruned: list[Converted], units: dict[str, Unit], held: set[str]) ->
     found = []
     for path, unit in units.items():
         alike = left.get(unit.files[0][1:3], []) if path not in held else []
-        if one := next((one for one in alike[:_MOST_TWINS] if is_copy((one, unit))), None):
-            alike.remove(one)
-            found.append((one, unit))
+        if twin := next((one for one in alike[:_MOST_TWINS] if is_copy((one, unit))), None):
+            alike.remove(twin)
+            found.append((twin, unit))
     return found
 
 
@@ -204,7 +204,12 @@ def _md5(file: File) -> str:
 
 
 def _accepted(
-    job: Job, move: _Move, pairs: list[_Pair], verdicts: list[bool | None], absent: list[Converted], finder: RowFinder
+    job: Job,
+    move: _Move,
+    pairs: list[_Pair],
+    verdicts: list[bool | None],
+    absent: list[Converted],
+    finder: RowFinder,
 ) -> set[str]:
     """The old paths of the pairs that are one file."""
     same, others = list[_Pair](), list[_Pair]()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardwright import storage
+from shardwright.conversion.increments.ledger import Ledger
 from shardwright.conversion.increments.row_samples import FoundRows, RowFinder
 from shardwright.conversion.increments.source_lists import Converted, digest, fingerprint
 from shardwright.dataset.listing import Walk
@@ -55,6 +56,8 @@ def matches(
     surviving = {_folder_of(one.path) for one in listed}
     untold = {one.files[0].size: one for one in gone if not (one.fingerprint or one.sample)}
     for folder, files in folders.items():
+        if folder in left and _was_pruned(folder, files, left[folder]):
+            continue
         if folder in left:
             found += _by_name(files, left[folder], folder not in surviving)
         else:
@@ -160,6 +163,17 @@ def _span_of(path: str) -> str | None:
 
 def is_shard(file: File) -> bool:
     return _span_of(file.path) is not None
+
+
+def _was_pruned(folder: str, new: list[File], gone: list[Converted]) -> bool:
+    """Whether a source data set has just outlived these shards, whose names say nothing."""
+    before, now = {_span_of(one.path) for one in gone}, {_span_of(file.path) for file in new}
+    if not (all(before) and all(now) and is_dataset(folder)):
+        return False
+    # One that was made anew counts its spans from the start, and a joined span may hold old ones.
+    manifest, last = read_manifest(folder), max(map(str, before))
+    held = (one.name for span in manifest.spans if span.name in now for one in span.originals)
+    return min(held, default="") > last and bool(Ledger(folder, manifest.ledger).pruned)
 
 
 def removed_by_log(sources: Iterable[str], gone: list[Converted]) -> list[Converted]:

@@ -57,7 +57,10 @@ def arrange(job: Job, remnants: list[Remnant], is_nightly: bool) -> Arrangement:
 
 def _too_old(job: Job, by_age: list[Span]) -> list[Span]:
     options = job.options
-    old = by_age[: -options.keep_last] if options.keep_last else []
+    # A day with no rows must not push out one that has some.
+    counted = [span.number for span in by_age if span.written]
+    first_kept = min(counted[-options.keep_last :], default=0) if options.keep_last else 0
+    old = [span for span in by_age if span.number < first_kept]
     if options.older_than:
         limit = timestamp(-options.older_than)
         old = [span for span in by_age if span.created < limit and not span.name.endswith(job.id)]
@@ -68,7 +71,7 @@ def _too_old(job: Job, by_age: list[Span]) -> list[Span]:
         raise OutputError(
             f"no record would be left in the split {some(map(repr, empty))}; nothing was pruned.\n"
             f"Keep more spans: the newest with {empty[0]!r} is {newest.name}, of {newest.created}, "
-            f"which --keep-last {len(by_age) - by_age.index(newest)} keeps."
+            f"which --keep-last {sum(number >= newest.number for number in counted)} keeps."
         )
     return old
 
