@@ -63,7 +63,7 @@ def _read_inputs(command: Command, out: Path) -> None:
     """So that every contender finds them in the page cache."""
     block = bytearray(1 << 20)
     for folder in (one for one in command if isinstance(one, Path) and one != out):
-        for path in filter(Path.is_file, folder.rglob("*")):
+        for path in filter(Path.is_file, [folder, *folder.rglob("*")]):
             with open(path, "rb", buffering=0) as file:
                 while file.readinto(block):
                     pass

@@ -42,6 +42,8 @@ class Direct(Runner):
                 FnApiRunner(),
                 direct_running_mode="in_memory",
                 direct_num_workers=self.threads,
+                # Inferring the types of our own fixed graph is a fifth of a small run.
+                pipeline_type_check=False,
             )
             build(pipeline, 1)
             pipeline.run().wait_until_finish()
