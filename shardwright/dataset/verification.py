@@ -189,7 +189,8 @@ def _joined(strings: Any, offsets: arrays.Offsets) -> Any:
     """TensorFlow's join makes two copies, but no Python object for each string."""
     if offsets[-1] >= _LONG_STRING * (len(offsets) - 1):
         return b"".join(strings.numpy().flat)
-    axes = np.arange(strings.ndim, dtype=np.int32)
+    # The axes are joined in the order given, so the innermost comes first.
+    axes = np.arange(strings.ndim - 1, -1, -1, dtype=np.int32)
     return runtime.tensorflow().raw_ops.ReduceJoin(inputs=strings, reduction_indices=axes).numpy()
 
 

@@ -170,3 +170,14 @@ def test_a_second_process_gives_the_same_verdicts_and_its_death_is_no_proof(publ
         proving._second.child.process.kill()
         with pytest.raises(sw.ShardwrightError, match="TensorFlow's process ended with code -9"):
             sw.verify(published, workers=2)
+
+
+@pytest.mark.parametrize("length", [1, 2000])
+def test_strings_with_several_axes_are_proved_in_their_order(out, length):
+    words = np.array([letter * length for letter in "abcdefghijkl"]).reshape(2, 3, 2)
+
+    sw.convert({"words": words}, out)
+
+    assert [one["words"].tolist() for one in sw.load(out).as_numpy_iterator()] == words.astype(
+        "S"
+    ).tolist()

@@ -13,6 +13,7 @@ import shardwright as sw
 from shardwright.conversion import reorder
 from shardwright.records import grouping, spills, windows
 from shardwright.schemas import arrays
+from tests.support import write_parquet
 
 GROUPED = {"group_by": "user", "order_by": "time"}
 EXAMPLES = {"record": "example"}
@@ -156,9 +157,9 @@ def test_increments_remember_short_groups_and_keep_the_window(tmp_path, out):
     result = sw.convert(folder, out, window=3, schema=EXAMPLES, **options)
     assert (result.records, result.left_out, items(out)) == (0, 2, [[0, 1, 2]])
 
-    write_events(folder / "c.parquet", [4], first_user=1)
-    with pytest.raises(sw.SchemaError, match="user=1"):
-        sw.convert(folder, out, window=3, schema=EXAMPLES, **options)
+    write_parquet(folder / "c.parquet", {"user": [1], "time": [2], "item": [1002]})
+    sw.convert(folder, out, window=3, schema=EXAMPLES, **options)
+    assert items(out) == [[0, 1, 2], [1000, 1001, 1002]]
     with pytest.raises(sw.ShardwrightError, match="window"):
         sw.convert(folder, out, window=2, schema=EXAMPLES, **options)
 
