@@ -4,14 +4,17 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt --editable
 RESOLVE := $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml
 
-.PHONY: demo test lint benchmark scale kill-test year-test constraints resolve
+.PHONY: demo test service-test lint benchmark scale kill-test year-test constraints resolve
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q shardwright
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not services"
+
+service-test: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m services
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

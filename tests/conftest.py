@@ -29,6 +29,15 @@ pytest_plugins = ["tests.clusters"]
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_collection_modifyitems(items):
+    """Marks the tests that start Dask or MinIO, which `make service-test` runs."""
+    for item in items:
+        chosen = getattr(item, "callspec", None) and item.callspec.params.values()
+        is_on_s3 = any(isinstance(one, str) and one == "s3" for one in chosen or ())
+        if is_on_s3 or {"dask_cluster", "s3_endpoint"} & set(item.fixturenames):
+            item.add_marker("services")
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     """Fails a test before it looks up another host, as cloud clients do at any excuse."""

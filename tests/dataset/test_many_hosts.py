@@ -17,6 +17,8 @@ from shardwright.storage import objects
 from tests.stores import gcs  # noqa: F401
 from tests.support import span_file
 
+pytestmark = pytest.mark.services
+
 RECORDS = 2001
 service = tf.data.experimental.service
 

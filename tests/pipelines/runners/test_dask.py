@@ -14,6 +14,8 @@ import shardwright as sw
 from tests.stores import write_arrays, write_events, write_images
 from tests.support import shard_bytes
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture
 def on_dask(dask_cluster):

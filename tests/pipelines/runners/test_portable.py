@@ -18,6 +18,8 @@ from tests import job_server
 from tests.stores import write_events, write_images
 from tests.support import shard_bytes
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
