@@ -171,7 +171,7 @@ def test_daily_runs_hold_the_models_records_at_a_steady_cost(s3_endpoint, monkey
             states.append(model.records())
             model.prune(day)
             if befalls("kills", 40, 6):
-                moment = {"change": rng.randrange(400), "now": clock.time()}
+                moment = {"change": rng.randrange(100), "now": clock.time()}
                 answer = ask(job | {"verify": False}, **moment)
                 events["kills that came too late"] += answer["ended"]
                 assert records_in(out, splits) in (*states, model.records())
