@@ -19,10 +19,8 @@ from isal import isal_zlib
 from shardwright.errors import SourceError
 from shardwright.schemas.arrays import Array
 from shardwright.sources.arrays.npy import ByRow
-from shardwright.sources.arrays.stored import WINDOW_BYTES, Stored
-from shardwright.sources.python.snapshots import Snapshots
+from shardwright.sources.arrays.stored import Stored
 
-_SAMPLE_ROWS = 16
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 
 
@@ -75,13 +73,7 @@ class _Dataset(Stored):
     def __init__(self, dataset: Any) -> None:
         super().__init__(dataset.shape + dataset.dtype.shape, dataset.dtype.base)
         self._dataset = dataset
-        if dataset.dtype.hasobject and dataset.size:
-            # Strings and lists lie elsewhere in the file, so only a sample tells their size.
-            sample, snapshots = self._read(0, min(self.length, _SAMPLE_ROWS)), Snapshots()
-            snapshots.copy(sample)
-            self.row_bytes += snapshots.nbytes // len(sample)
-        if dataset.chunks:
-            self.grain = max(1, min(dataset.chunks[0], WINDOW_BYTES // max(1, self.row_bytes)))
+        self._measure(dataset.size, dataset.chunks)
 
     def _read(self, start: int, stop: int) -> Array:
         if self._dataset.shape:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from shardwright.schemas.arrays import Array
+from shardwright.sources.python.snapshots import Snapshots
 from shardwright.storage import File
 
 WINDOW_BYTES = 192 << 20
 """The most of one array that is held for the sake of reading its file only once."""
+_SAMPLE_ROWS = 16
 
 
 class Stored(ABC):
@@ -32,6 +34,16 @@ class Stored(ABC):
     @abstractmethod
     def _read(self, start: int, stop: int) -> Array:
         """Later calls ask for later rows. An array without axes has one row."""
+
+    def _measure(self, size: int | None, chunks: tuple[int, ...] | None) -> None:
+        """Sets the row's bytes and the grain of an array that a library reads by chunks."""
+        if self.dtype.hasobject and size:
+            # Strings and lists lie elsewhere in the file, so only a sample tells their size.
+            sample, snapshots = self._read(0, min(self.length, _SAMPLE_ROWS)), Snapshots()
+            snapshots.copy(sample)
+            self.row_bytes += snapshots.nbytes // len(sample)
+        if chunks:
+            self.grain = max(1, min(chunks[0], WINDOW_BYTES // max(1, self.row_bytes)))
 
     def rows(self, start: int, stop: int) -> Array:
         if self.grain == 1:

@@ -16,13 +16,11 @@ from zarr.storage import MemoryStore
 from shardwright import storage
 from shardwright.errors import ShardwrightError, is_passing
 from shardwright.schemas.arrays import Array
-from shardwright.sources.arrays.stored import WINDOW_BYTES, Stored
-from shardwright.sources.python.snapshots import Snapshots
+from shardwright.sources.arrays.stored import Stored
 from shardwright.storage import File
 
 _MOST_CHUNK_BYTES = 2 << 30
 _MOST_DEPTH = 32
-_SAMPLE_ROWS = 16
 _PICKLE = re.compile(r'"(id|name)": "(numcodecs\.)?pickle"')
 
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3 specification")
@@ -70,12 +68,7 @@ class _Chunked(Stored):
         axes = getattr(array.metadata, "dimension_names", None)
         self.axis = str((axes or array.attrs.get("_ARRAY_DIMENSIONS") or [""])[0] or "")
         self.is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
-        if item and array.size:
-            sample, snapshots = self._read(0, min(self.length, _SAMPLE_ROWS)), Snapshots()
-            snapshots.copy(sample)
-            self.row_bytes += snapshots.nbytes // len(sample)
-        if array.chunks:
-            self.grain = max(1, min(array.chunks[0], WINDOW_BYTES // max(1, self.row_bytes)))
+        self._measure(array.size, array.chunks)
 
     def _read(self, start: int, stop: int) -> Array:
         try:

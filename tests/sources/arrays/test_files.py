@@ -9,7 +9,7 @@ import pytest
 
 import shardwright as sw
 from shardwright import storage
-from shardwright.sources.arrays import hdf5, npy, npz
+from shardwright.sources.arrays import npy, npz
 from shardwright.sources.arrays.files import open_unit
 from shardwright.sources.arrays.source import Arrays
 from shardwright.sources.base import Piece, Unit
@@ -76,7 +76,7 @@ def test_numpy_files_are_read_in_slices(write, order, tmp_path, monkeypatch):
     ],
 )
 def test_hdf5_is_read_in_slices(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "WINDOW_BYTES", 2000)
+    monkeypatch.setattr("shardwright.sources.arrays.stored.WINDOW_BYTES", 2000)
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("a", data=CUBE, **layout)
     assert_reads_in_slices(tmp_path / "a.h5", CUBE)
