@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Collection
 
-from shardwright.conversion.options import Options, flag
+from shardwright.conversion.options import STORED_IMAGE_OPTIONS, Options, flag
 from shardwright.dataset.manifest import Manifest, Request, is_dataset, read_manifest
 from shardwright.errors import SchemaError, UsageError, some
 from shardwright.schemas.declared import Declared
@@ -16,18 +16,7 @@ from shardwright.schemas.targets import target_of
 from shardwright.sources.batches import column_of
 from shardwright.sources.survey import Survey
 
-_IN_SCHEMA = (
-    "float32",
-    "sequence",
-    "group_by",
-    "window",
-    "resize",
-    "resize_mode",
-    "rotate",
-    "fill",
-    "channels",
-    "image_format",
-)
+_IN_SCHEMA = ("float32", "sequence", "group_by", "window", *STORED_IMAGE_OPTIONS)
 _INHERITED = ("order_by", "last", "stride")
 _WHERE_FILES_LIE = ("folder", "path")
 

@@ -23,17 +23,8 @@ _MOST_SECONDS = 36_500 * 86_400
 DEFAULT_SHARD_BYTES = 128 << 20
 MAX_SPLITS = 64
 _SOURCE_OPTIONS = {"header", "delimiter", "quoting", "null", "encoding", "boxes"}
-_IMAGE_OPTIONS = (
-    "resize",
-    "resize_mode",
-    "rotate",
-    "fill",
-    "channels",
-    "image_format",
-    "transparency",
-    "frames",
-    "image_folder",
-)
+STORED_IMAGE_OPTIONS = ("resize", "resize_mode", "rotate", "fill", "channels", "image_format")
+_IMAGE_OPTIONS = (*STORED_IMAGE_OPTIONS, "transparency", "frames", "image_folder")
 
 
 def _names(value: Any) -> Any:
