@@ -77,6 +77,14 @@ def leading_zeros(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def swap_bytes(typing: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bswap(arguments[0])
+
+    return types.uint64(types.uint64), build
+
+
+@intrinsic
 def load(typing: Any, data: Any, at: Any, like: Any) -> Any:
     """The integer of `like`'s type at any position of a byte array."""
 
