@@ -44,6 +44,16 @@ def on_all_cores(
         sys.exit("a worker failed")
 
 
+def example(*kinds: dict[str, Any]) -> bytes:
+    """From the features of bytes, of integers and of floats. Filling it in place is fastest."""
+    record = tf.train.Example()
+    features = record.features.feature
+    for kind, named in zip(("bytes_list", "int64_list", "float_list"), kinds, strict=False):
+        for name, values in named.items():
+            getattr(features[name], kind).value.extend(values)
+    return record.SerializeToString()
+
+
 def _over_parquet(
     encode: Callable[[pa.RecordBatch], Iterable[bytes]],
     source: Path,
