@@ -10,7 +10,7 @@ import xxhash
 from shardwright.codecs.image import jpeg_headers, preparing
 from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.headers import Sightings
-from shardwright.codecs.image.jpeg import Jpeg
+from shardwright.codecs.image.jpeg import Jpeg, are_whole
 from shardwright.codecs.image.png import are_sound
 from shardwright.records.columns import strings_of
 from shardwright.records.headers import first_alike, image_header_lengths
@@ -43,7 +43,9 @@ def intact(files: pa.Array, image: Image) -> Mask:
                 jpegs[first] = raster
     asked = stays[firsts]
     sound = np.zeros(len(files), bool) if len(jpegs) == stays.sum() else are_sound(files, asked)
-    if len(rows := np.flatnonzero(np.isin(firsts, list(jpegs)))):
+    if plain := [first for first, jpeg in jpegs.items() if jpeg.is_plain]:
+        sound |= are_whole(*strings_of(files), np.isin(firsts, plain))
+    if len(rows := np.flatnonzero(np.isin(firsts, list(jpegs)) & ~sound)):
         pairs = zip(firsts[rows].tolist(), _taken(files, rows), strict=True)
         sound[rows] = [jpegs[first].vouches_for(data) for first, data in pairs]
     return sound

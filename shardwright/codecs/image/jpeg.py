@@ -9,12 +9,19 @@ from shardwright.codecs.image import jpeg_headers
 from shardwright.codecs.image.jpeg_headers import APP0, APP1, APP2, APP14, END, START, START_OF_SCAN
 from shardwright.codecs.image.others import Other
 from shardwright.codecs.image.raster import Raster, Size, orientation_in
-from shardwright.schemas.arrays import Array
+from shardwright.schemas.arrays import Array, Mask
 from shardwright.schemas.features.media import BadValueError
 
 QUALITY = 95
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _STRAY = "JPEG with stray bytes"
+
+
+def are_whole(data: Array, offsets: Array, asked: Mask) -> Mask:
+    """Its kernel is loaded only by a run that checks a JPEG."""
+    from shardwright.records import jpeg_scans
+
+    return jpeg_scans.are_whole(data, offsets, asked)
 
 
 class Jpeg(Raster):
@@ -39,15 +46,27 @@ class Jpeg(Raster):
         if self._components != 4 and self._process in (*_SEQUENTIAL, _PROGRESSIVE):
             self.decodable = (1, 3)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the header is sequential, and gives libjpeg nothing to warn of."""
+        if self._process not in _SEQUENTIAL or self._has_extras:
+            return False
+        try:
+            simplejpeg.decode_jpeg_header(self.data, strict=True)
+        except (ValueError, KeyError):  # The second is for a sampling that it has no name for.
+            return False
+        return True
+
     def check(self) -> None:
-        # Every coefficient is still read, but an eighth of the size in grey is all that is made.
-        self._decode("GRAY", (1, 1))
+        data, offsets = np.frombuffer(self.data, np.uint8), np.array([0, len(self.data)])
+        if not (self.is_plain and are_whole(data, offsets, np.ones(1, bool))[0]):
+            self._decode_least()
 
     def vouches_for(self, data: bytes) -> bool:
         """Whether another file with this very header decodes, and needs no repair."""
         self.data, self.repairs = data, []
         try:
-            self.check()
+            self._decode_least()
         except BadValueError:
             return False
         return not self.repairs
@@ -65,6 +84,10 @@ class Jpeg(Raster):
         # Files hold the inks inverted, as Adobe's programs wrote them.
         light = self._decode("CMYK", size).astype(np.uint16)
         return ((light[..., :3] * light[..., 3:] + 127) // 255).astype(np.uint8)
+
+    def _decode_least(self) -> None:
+        # Every coefficient is still read, but an eighth of the size in grey is all that is made.
+        self._decode("GRAY", (1, 1))
 
     def _decode(self, colours: str, at_least: Size) -> Array:
         def decode(data: bytes, strict: bool = True) -> Array:
