@@ -181,7 +181,7 @@ def groups(source: Path, out: Path) -> None:
 def _over_matrices(open_array: Callable[[], Any], out: Path) -> None:
     def encode(core: int) -> Iterator[bytes]:
         array = open_array()
-        for start in range(core * 64, len(array), CORES * 64):
+        for start in range(core * 64, array.shape[0], CORES * 64):
             block = np.asarray(array[start : start + 64])
             offsets = np.arange(len(block) + 1) * block[0].size
             yield from _tfx_bsl({"spectrum": pa.LargeListArray.from_arrays(offsets, block.ravel())})
