@@ -1,4 +1,4 @@
-"""Avro container files. `fastavro` decodes their blocks, and Arrow gives the logical types."""
+"""Avro container files. `fastavro` reads the header, and a kernel the blocks."""
 
 import bisect
 import bz2
@@ -8,23 +8,31 @@ import io
 import itertools
 import json
 import lzma
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
+from isal import isal_zlib
 
 from shardwright import storage
 from shardwright.schemas.features import Feature
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources.arrow import as_batches, rows_between
 from shardwright.sources.avro_types import Fields, fields_of
-from shardwright.sources.base import Batch, Description, Piece, Unit, reading
+from shardwright.sources.base import BATCH_BYTES, Batch, Description, Piece, Unit, reading
 from shardwright.sources.signed import SignedSource
 
 _MAGIC, _SYNC_BYTES = b"Obj\x01", 16
 _RUN_BYTES, _MOST_MARKS = 1 << 20, 1024
-_FAULTS = (ValueError, EOFError, LookupError, TypeError, OverflowError, zlib.error, lzma.LZMAError)
+_FAULTS = (
+    ValueError,
+    EOFError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    isal_zlib.error,
+    lzma.LZMAError,
+)
 
 
 class _Header(NamedTuple):
@@ -61,7 +69,7 @@ class Avro(SignedSource):
             row, offset = unit.note[bisect.bisect_right(unit.note, start, key=lambda m: m[0]) - 1]
             with _opened(unit) as (file, header):
                 file.seek(offset)
-                rows = rows_between(_batches(file, header, columns), row, start, stop)
+                rows = rows_between(_batches(file, header, columns, stop - row), row, start, stop)
                 yield from as_batches(rows, columns, unit.name, start)
 
 
@@ -103,22 +111,26 @@ def _blocks(file: io.BufferedReader, header: _Header) -> Iterator[tuple[int, byt
         yield rows, block
 
 
-def _batches(file: io.BufferedReader, header: _Header, columns: Sequence[str]) -> Iterator[Any]:
-    from fastavro import schemaless_reader, schemaless_writer
+def _batches(
+    file: io.BufferedReader, header: _Header, columns: Sequence[str], rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Of whole blocks, until there are as many `rows`."""
+    from shardwright.records.avro_values import BlockError
 
     wanted = pa.struct([one for one in header.fields.arrow if one.name in columns])
-    records, nbytes = list[Any](), 0
-    for rows, block in _blocks(file, header):
-        # With its count before it and a zero behind, a block is an array, read in one call.
-        schemaless_writer(stream := io.BytesIO(), "long", rows)
-        nbytes += stream.write(header.unpack(block) + b"\0" * bool(rows))
-        stream.seek(0)
-        records += schemaless_reader(stream, header.fields.decoding)  # type: ignore[arg-type]
-        if stream.read(1):
-            raise ValueError(f"the block before byte {file.tell():,} is damaged")
-        if nbytes >= _RUN_BYTES // 4 or not file.peek(1):
-            yield pa.RecordBatch.from_struct_array(pa.array(records, wanted))
-            records, nbytes = [], 0
+    blocks, counts, ends, nbytes = [], [], [], 0
+    for count, block in _blocks(file, header):
+        blocks.append(header.unpack(block))
+        counts.append(count)
+        ends.append(file.tell())
+        rows, nbytes = rows - count, nbytes + len(blocks[-1]) + count
+        if nbytes >= BATCH_BYTES // 2 or rows <= 0 or not file.peek(1):
+            try:
+                yield header.fields.decoder.decode(blocks, counts, wanted)
+            except BlockError as error:
+                end = ends[error.args[0]]
+                raise ValueError(f"the block before byte {end:,} is damaged") from None
+            blocks, counts, ends, nbytes = [], [], [], 0
 
 
 def _varint(file: io.BufferedIOBase) -> int:
@@ -133,14 +145,14 @@ def _varint(file: io.BufferedIOBase) -> int:
 
 def _from_snappy(block: bytes) -> bytes:
     plain = pa.decompress(block[:-4], _varint(io.BytesIO(block[:5])), "snappy", asbytes=True)
-    if zlib.crc32(plain) != int.from_bytes(block[-4:]):
+    if isal_zlib.crc32(plain) != int.from_bytes(block[-4:]):
         raise ValueError("a block fails its checksum")
     return plain
 
 
 _CODECS: dict[str, Callable[[bytes], bytes]] = {
     "null": bytes,
-    "deflate": lambda block: zlib.decompress(block, -15),
+    "deflate": lambda block: isal_zlib.decompress(block, -15),
     "snappy": _from_snappy,
     "zstandard": lambda block: pa.CompressedInputStream(pa.BufferReader(block), "zstd").read(),
     "bzip2": bz2.decompress,

@@ -1,9 +1,12 @@
 """From an Avro schema to Arrow types."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    from shardwright.sources.avro_columns import Decoder
 
 _PRIMITIVES = {
     "null": pa.null(),
@@ -35,12 +38,13 @@ class Fields:
     """Why each of the other fields cannot be stored."""
     optional: frozenset[str]
     """Those that may hold a null at any depth."""
-    decoding: Any
-    """For `fastavro`: an array of records, whose times stay integers and so exact."""
+    decoder: "Decoder"
 
 
 def fields_of(schema: Any) -> Fields:
     from fastavro import parse_schema
+
+    from shardwright.sources.avro_columns import Decoder
 
     if not isinstance(schema, dict) or schema["type"] != "record":
         raise ValueError("its values are not records")
@@ -54,8 +58,7 @@ def fields_of(schema: Any) -> Fields:
         except ValueError as error:
             refused[name] = str(error)
         optional |= {name} if types.has_null else set()
-    decoding = parse_schema({"type": "array", "items": _without_times(schema)})
-    return Fields(pa.schema(fields), refused, frozenset(optional), decoding)
+    return Fields(pa.schema(fields), refused, frozenset(optional), Decoder(parsed, named))
 
 
 @dataclass
@@ -91,16 +94,3 @@ class _Types:
         if len(kinds) > 1:
             raise ValueError(f"it is a union of {' and '.join(map(str, kinds))}")
         return kinds[0]
-
-
-def _without_times(schema: Any) -> Any:
-    """And without UUIDs, which stay as they are written."""
-    if isinstance(schema, list):
-        return list(map(_without_times, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _without_times(value) if key in ("type", "fields", "items", "values") else value
-        for key, value in schema.items()
-        if key != "logicalType" or value == "decimal"
-    }
