@@ -88,9 +88,7 @@ def _widen(out: Any, to: int, data: Any, at: int, size: int) -> bool:
 
 
 @kernel(INTS, BYTES, INTS, INTS, OUT_INTS, OUT_INTS, OUT_BYTES, returns=INT)
-def _run(
-    program: Any, data: Any, ends: Any, rows: Any, stack: Any, cursors: Any, out: Any
-) -> int:
+def _run(program: Any, data: Any, ends: Any, rows: Any, stack: Any, cursors: Any, out: Any) -> int:
     """The first damaged block, or -1. Without `out`, it only moves the cursors."""
     at, items = 0, len(data) + _MOST_EMPTY_ITEMS
     for block in range(len(ends)):

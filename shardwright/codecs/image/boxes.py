@@ -15,8 +15,9 @@ _TOLERANCE = 1.5
 """Pixels by which a box may overshoot, since tools round, and count from 0 or from 1."""
 
 
-def are_inside(boxes: Array, size: Size) -> Array:
-    return ((boxes >= -_TOLERANCE) & (boxes <= np.tile(size[::-1], 2) + _TOLERANCE)).all(axis=1)
+def are_within(boxes: Array, limits: Array) -> Array:
+    """`limits` are a width and a height, twice."""
+    return ((boxes >= -_TOLERANCE) & (boxes <= limits + _TOLERANCE)).all(axis=1)
 
 
 def drawn_on(boxes: Array, stated: Array, size: Size, orientation: int) -> str | None:
@@ -27,7 +28,11 @@ def drawn_on(boxes: Array, stated: Array, size: Size, orientation: int) -> str |
     fitting = [
         way
         for way, frame in ways.items()
-        if (tuple(stated) == frame if stated.all() else are_inside(boxes, frame).all())
+        if (
+            tuple(stated) == frame
+            if stated.all()
+            else are_within(boxes, np.tile(frame[::-1], 2)).all()
+        )
     ]
     if len(fitting) == 2:
         return EITHER if len(boxes) else None

@@ -1,5 +1,6 @@
 """What COCO, Pascal VOC and YOLO share: the features, and annotations that follow their image."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.sources.base import Batch, Repair, Source
 from shardwright.sources.batches import column_of
-from shardwright.sources.detection.placement import Canvas
+from shardwright.sources.detection.placement import Canvas, place_boxes
 from shardwright.sources.detection.shapes import MASKS, Shapes, shape_columns
 
 IMAGE = "image/encoded"
@@ -123,25 +124,36 @@ class Detection(Source):
         image, rasters = prepared[IMAGE]
         columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
         offsets, boxes, stated = _annotations_in(batch)
-        kept, growth = np.ones(len(boxes), bool), np.ones(len(boxes))
-        shapes = Shapes(columns, self.features, prepared)
+        shapes, canvases = Shapes(columns, self.features, prepared), dict[int, Canvas]()
+        faults, growth = dict[int, Problem](), np.ones(len(rasters))
         for row, raster in enumerate(rasters):
-            own = slice(offsets[row], offsets[row + 1])
-            try:
-                if raster:
-                    canvas = Canvas.of(
-                        raster, boxes[own], stated[row], image.boxes, self.in_fractions
+            if raster:
+                own = boxes[offsets[row] : offsets[row + 1]]
+                growth[row] = math.prod(raster.geometry.scaled) / math.prod(raster.source_size)
+                try:
+                    canvases[row] = Canvas.of(
+                        raster, own, stated[row], image.boxes, self.in_fractions
                     )
-                    boxes[own], kept[own] = canvas.boxes(boxes[own])
-                    shapes.place(row, canvas, kept[own])
-                    batch.repairs += [Repair(row, BOX, kind) for kind in canvas.notes]
-                    growth[own] = np.prod(raster.geometry.scaled) / np.prod(raster.source_size)
+                except ValueError as error:
+                    faults[row] = Problem(row, BOX, str(error))
+        kept, owners = np.ones(len(boxes), bool), np.arange(len(rasters)).repeat(np.diff(offsets))
+        if rows := list(canvases):
+            drawn = np.isin(owners, rows)
+            boxes[drawn], kept[drawn], wrong = place_boxes(
+                list(canvases.values()), np.searchsorted(rows, owners[drawn]), boxes[drawn]
+            )
+            faults |= {rows[at]: Problem(rows[at], BOX, why) for at, why in wrong.items()}
+        for row in sorted(canvases.keys() - faults):
+            try:
+                shapes.place(row, canvases[row], kept[offsets[row] : offsets[row + 1]])
+                batch.repairs += [Repair(row, BOX, kind) for kind in canvases[row].notes]
             except ValueError as error:
-                batch.problems.append(Problem(row, getattr(error, "feature", BOX), str(error)))
+                faults[row] = Problem(row, getattr(error, "feature", BOX), str(error))
+        batch.problems += sorted(faults.values())
         objects = {name: columns[name].flatten() for name in (TEXT, LABEL, *self.extras)}
         objects |= {side: arrays.from_numbers(boxes[:, axis]) for axis, side in enumerate(SIDES)}
         if AREA in objects:
-            objects[AREA] = arrays.from_numbers(arrays.numbers_of(objects[AREA]) * growth)
+            objects[AREA] = arrays.from_numbers(arrays.numbers_of(objects[AREA]) * growth[owners])
         offsets, keep = arrays.offsets_from(kept)[offsets], arrays.from_numbers(kept)
         columns |= {
             n: arrays.variable_lists(offsets, one.filter(keep)) for n, one in objects.items()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from shardwright.codecs.image.boxes import EITHER, UPRIGHT, are_inside, drawn_on
+from shardwright.codecs.image.boxes import EITHER, UPRIGHT, are_within, drawn_on
 from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.geometry import Geometry, upright, upright_points
 from shardwright.codecs.image.raster import Size
@@ -35,7 +35,7 @@ class Canvas(NamedTuple):
         in_fractions: bool,
     ) -> "Canvas":
         geometry, size, orientation = raster.geometry, raster.source_size, raster.orientation
-        if stated.all() and tuple(stated) not in (size, geometry.upright):
+        if all(told := tuple(stated.tolist())) and told not in (size, geometry.upright):
             raise ValueError(
                 f"is drawn on an image {stated[1]:g} wide and {stated[0]:g} high, but the file is "
                 f"{size[1]} by {size[0]}; restore the image, or scale the annotations"
@@ -46,37 +46,6 @@ class Canvas(NamedTuple):
         if usual and way not in (None, EITHER, usual):
             notes.append(f"boxes taken as {way}, as their stated size shows")
         return cls(size, orientation, geometry, in_fractions, notes)
-
-    def boxes(self, boxes: Array) -> tuple[Array, Array]:
-        """As fractions of the frame, and which of them are in it."""
-        size, notes = self.size, self.notes
-        limits = np.tile(size[::-1], 2)
-        boxes = boxes * limits if self.in_fractions else boxes
-        spans = boxes[:, 2:] - boxes[:, :2]
-        for wrong, why in (
-            (~are_inside(boxes, size), f"is not inside the image of {size[1]} by {size[0]}"),
-            ((spans < 0).any(axis=1), "ends before it starts"),
-        ):
-            if wrong.any():
-                left, top, right, bottom = boxes[wrong.argmax()]
-                raise ValueError(
-                    f"object {wrong.argmax()}, from ({left:g}, {top:g}) to "
-                    f"({right:g}, {bottom:g}), {why}; correct it"
-                )
-        notes += ["box of no area"] * int((spans == 0).any(axis=1).sum())
-        # Past the rounding that adding a width to a corner brings, or writing six decimals.
-        slack = 1e-6 * (limits if self.in_fractions else 1)
-        overshoots = ((boxes < -slack) | (boxes > limits + slack)).any(axis=1)
-        notes += ["box clipped to its image"] * int(overshoots.sum())
-        fractions = (boxes / limits).clip(0, 1)
-        x, y = self._moved(fractions[:, ::2], fractions[:, 1::2])
-        moved = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
-        kept = ((moved[:, :2] <= 1) & (moved[:, 2:] >= 0)).all(axis=1)
-        moved = moved.clip(0, 1)
-        is_flat = np.ptp(x, axis=1) * np.ptp(y, axis=1) == 0
-        kept &= (moved[:, 2:] > moved[:, :2]).all(axis=1) | is_flat
-        notes += ["box cropped away"] * int((~kept).sum())
-        return moved, kept
 
     def mask(self, outline: Any, feature: Image) -> bytes | Array:
         """As the feature stores it."""
@@ -103,7 +72,7 @@ class Canvas(NamedTuple):
         if not (np.isfinite(own).all() and np.isin(own[:, 2], (0, 1, 2)).all()):
             raise ValueError("a keypoint is not x, y and a visibility of 0, 1 or 2")
         before = own[:, :2] / (1 if self.in_fractions else self.size[::-1])
-        after = np.stack(self._moved(*before.T), axis=1)
+        after = np.stack(self.moved(*before.T), axis=1)
         is_cut = _are_in_frame(before) & ~_are_in_frame(after)
         self.notes.extend(["keypoint cropped away"] * int((is_cut & (own[:, 2] > 0)).sum()))
         # Three zeros are no place, and stay so.
@@ -111,8 +80,53 @@ class Canvas(NamedTuple):
         points[first : first + number][is_placed] = np.column_stack([after, own[:, 2]])[is_placed]
         return points
 
-    def _moved(self, x: Array, y: Array) -> tuple[Array, Array]:
+    def moved(self, x: Array, y: Array) -> tuple[Array, Array]:
         return self.geometry.move_points(*upright_points(x, y, self.orientation))
+
+
+def place_boxes(
+    canvases: list[Canvas], owners: Array, boxes: Array
+) -> tuple[Array, Array, dict[int, str]]:
+    """As fractions of their frames, which of them are in those, and what is wrong by canvas.
+
+    `owners` has the number of each box's canvas, in order.
+    """
+    in_fractions, faults = canvases[0].in_fractions, dict[int, str]()
+    limits = np.array([one.size[::-1] * 2 for one in canvases])[owners]
+    boxes = boxes * limits if in_fractions else boxes
+    is_inside = are_within(boxes, limits)
+    spans = np.diff(np.where(is_inside[:, None], boxes, 0).reshape(-1, 2, 2), axis=1)[:, 0]
+    for box in [*np.flatnonzero(~is_inside), *np.flatnonzero((spans < 0).any(axis=1))]:
+        if (owner := int(owners[box])) not in faults:
+            (left, top, right, bottom), (height, width) = boxes[box], canvases[owner].size
+            outside = f"is not inside the image of {width} by {height}"
+            faults[owner] = (
+                f"object {box - owners.searchsorted(owner)}, from ({left:g}, {top:g}) to "
+                f"({right:g}, {bottom:g}), "
+                f"{'ends before it starts' if is_inside[box] else outside}; correct it"
+            )
+    fractions, alike = (boxes / limits).clip(0, 1), dict[tuple[int, Geometry], list[int]]()
+    for box, owner in enumerate(owners.tolist()):
+        alike.setdefault(canvases[owner][1:3], []).append(box)
+    x, y = fractions[:, ::2], fractions[:, 1::2]
+    for (orientation, geometry), own in alike.items():
+        if orientation != 1 or geometry.resizes or geometry.degrees:
+            x[own], y[own] = canvases[owners[own[0]]].moved(x[own], y[own])
+    moved = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
+    kept = ((moved[:, :2] <= 1) & (moved[:, 2:] >= 0)).all(axis=1)
+    moved = moved.clip(0, 1)
+    is_flat = np.ptp(x, axis=1) * np.ptp(y, axis=1) == 0
+    kept &= (moved[:, 2:] > moved[:, :2]).all(axis=1) | is_flat
+    # Past the rounding that adding a width to a corner brings, or writing six decimals.
+    slack = 1e-6 * (limits if in_fractions else 1)
+    for note, noted in {
+        "box of no area": (spans == 0).any(axis=1),
+        "box clipped to its image": ((boxes < -slack) | (boxes > limits + slack)).any(axis=1),
+        "box cropped away": ~kept,
+    }.items():
+        for owner in owners[noted].tolist():
+            canvases[owner].notes.append(note)
+    return moved, kept, faults
 
 
 def stored_mask(pixels: Array, feature: Image) -> bytes | Array:

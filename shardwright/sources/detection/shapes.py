@@ -99,7 +99,7 @@ class Shapes:
         """Those of the objects that are `kept`. Raises ShapeError."""
         if self._numbered and self._objects[row] is not None and not kept.all():
             self._objects[row] = renumbered(self._objects[row], kept, *self._numbered.values())
-        if not (kept.any() and (self._instances or self._has_keypoints)):
+        if not ((self._instances or self._has_keypoints) and kept.any()):
             return
         skeleton, stated = pickle.loads(self._columns[_STATED][row].as_py())
         masks, points = {name: list[Any]() for name in self._instances}, []
