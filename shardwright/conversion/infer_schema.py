@@ -114,9 +114,10 @@ def _describe_each(
         job.watcher.advance(0)
         unit, ranges = units[place], [found for owner, found in examined if owner == place]
         if ranges and isinstance(source, RangedSource):
-            found = layout_columns.described(unit, source.describe(unit, ranges), source.declared)
+            found = source.describe(unit, ranges)
         else:
-            found = layout_columns.described(unit, source.describe(unit), source.declared)
+            found = together.pop(place) if place in together else source.describe(unit)
+        found = layout_columns.described(unit, found, source.declared)
         unit = unit if found.note is None else unit._replace(note=found.note)
         readable = job.options.incremental and unit.files[0].size
         fingerprint = source_lists.fingerprint(unit.files[0]) if readable else None
@@ -125,7 +126,7 @@ def _describe_each(
     # Small objects take a wait each, and little memory.
     waits = all(storage.is_remote(f.path) and f.size < _SMALL_BYTES for u in units for f in u.files)
     waits &= job.options.incremental or not isinstance(source, FolderSource)
-    places = range(len(units))
+    places, together = range(len(units)), source.describe_together(units)
     with job.reading(units, again=True):
         for found, extent in map_ahead(look_at, places, 16) if waits else map(look_at, places):
             described.append((extent.unit.name, found))

@@ -232,6 +232,10 @@ class Source(ABC):
     def describe(self, unit: Unit) -> Description:
         """Units that are alike should share one `features` dict, which is then examined once."""
 
+    def describe_together(self, units: Sequence[Unit]) -> dict[int, Description]:
+        """By their places, those of the units that are quicker to describe many at a time."""
+        return {}
+
     @abstractmethod
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         """Exactly the pieces' rows, in order, with those of `columns` that each unit has."""

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from shardwright.schemas import arrays
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import NULL, Feature, Tensor
 from shardwright.sources import path_columns
@@ -49,16 +52,18 @@ def placed(
     is_placed = any(unit.split or unit.partitions for unit in layouts_of(pieces))
     units = layouts_by_name(pieces) if is_placed else {}
     for batch in batches:
-        if batch.origins and (unit := units.get(batch.origins[0].file)):
-            if unit.split:
-                batch.splits = []
-                for origin in batch.origins:
-                    batch.splits += [units[origin.file].split] * origin.rows
-            # A table's batch has one origin.
-            for key, text in dict(unit.partitions).items():
+        if batch.origins and batch.origins[0].file in units:
+            own = [units[origin.file] for origin in batch.origins]
+            owners = np.repeat(np.arange(len(own)), [origin.rows for origin in batch.origins])
+            if any(unit.split for unit in own):
+                batch.splits = np.array([unit.split for unit in own], object)[owners].tolist()
+            folders = [dict(unit.partitions) for unit in own]
+            for key in dict.fromkeys(itertools.chain.from_iterable(folders)):
                 if key in columns and key not in batch.columns.schema.names:
-                    values = pa.repeat(pa.scalar(text, pa.string()), len(batch.columns))
-                    batch.columns = batch.columns.append_column(key, values)
+                    texts = arrays.from_texts([one.get(key) or "" for one in folders])
+                    known = np.array([one.get(key) is not None for one in folders])
+                    values = texts.take(arrays.from_numbers(owners, known[owners]))
+                    batch.columns = batch.columns.append_column(key, values.cast(pa.string()))
         yield batch
 
 

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -29,11 +30,16 @@ from shardwright.sources.parquet_blocks import ChunkFile
 from shardwright.sources.signed import SignedSource
 from shardwright.storage.archives.paths import leads_into_archive
 
+if TYPE_CHECKING:
+    from shardwright.sources.parquet_splices import Splice
+
 _MAGIC = b"PAR1"
 _CODED = [pa.dictionary(pa.int32(), words) for words in parquet_footers.WORDS]
 _BUFFER_BYTES = 1 << 20
 _MOST_ROWS = 1 << 17
 _GROWTH = 32
+_SMALL_BYTES = 256 << 10
+_FEWEST_SPLICED = 8
 
 
 class Parquet(SignedSource):
@@ -55,38 +61,89 @@ class Parquet(SignedSource):
                     time_unit = parquet_int96.finest_unit(_batches(coarse, int96))
             with _opened(unit, time_unit) if int96 else contextlib.nullcontext(file) as typed:
                 description = parquet_footers.describe(typed, self.columns, int96)
+        return self._completed(description, time_unit)
+
+    def describe_together(self, units: Sequence[Unit]) -> dict[int, Description]:
+        found = {}
+        for splice in _splices(units):
+            each = parquet_footers.describe_each(
+                splice.empty, self.columns, [], splice.counts, splice.ends
+            )
+            for place, schema, one in zip(splice.places, splice.schemas, each, strict=True):
+                one.arrow = schema
+                found[place] = self._completed(one, "ns")
+        return found
+
+    def _completed(self, description: Description, time_unit: str) -> Description:
         description.note = time_unit
         return hub_labels.described(pandas_index.described(description), self.declared)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        wanted = set(columns)
-        for unit, start, stop in pieces:
-            with contextlib.ExitStack() as files:
-                remote = _remote_file(unit, files)
-                file = files.enter_context(_opened(unit, unit.note, remote=remote))
-                metadata, paths = file.metadata, file.reader.column_paths
-                groups = _groups(metadata, start, stop)[0]
-                leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
-                if remote:
-                    remote.expect(metadata, groups, leaves)
-                as_coded = functools.partial(_opened, unit, unit.note, metadata, remote=remote)
-                ceiling = row_ceilings.ceiling_of(file, groups, leaves, as_coded)
-                has_more = not wanted.issubset(path[0] for path in paths)
-                ranges = (
-                    pandas_index.ranges_in(file.schema_arrow, metadata.num_rows) if has_more else {}
-                )
-                if coded := parquet_footers.few_words(file, groups):
-                    file = files.enter_context(as_coded(coded))
-                int96 = parquet_int96.leaves_of(file, columns) if unit.note == "us" else []
-                others = [files.enter_context(_opened(unit, u)) for u in ("ms", "ns") if int96]
-                checker = parquet_int96.Int96Checker(
-                    [_batches(f, int96, start, stop) for f in others]
-                )
-                for rows in _batches(file, leaves, start, stop, ceiling):
-                    problems = checker.problems(rows)
-                    rows = pandas_index.with_ranges(rows, start, ranges, wanted)
-                    yield Batch(rows, [Origin(unit.name, start, len(rows))], problems=problems)
-                    start += len(rows)
+        wanted, done = set(columns), 0
+        for first, batch in _read_together(pieces, wanted):
+            for piece in pieces[done:first]:
+                yield from _read(*piece, wanted)
+            yield batch
+            done = first + len(batch.origins)
+        for piece in pieces[done:]:
+            yield from _read(*piece, wanted)
+
+
+def _splices(units: Sequence[Unit]) -> Iterator["Splice"]:
+    def small_file(unit: Unit) -> storage.File | None:
+        file = unit.files[0]
+        is_small = file.size <= _SMALL_BYTES and not storage.is_remote(file.path)
+        return file if is_small and not unit.path_columns else None
+
+    files = list(map(small_file, units))
+    if len(files) - files.count(None) >= _FEWEST_SPLICED:
+        from shardwright.sources.parquet_splices import splices
+
+        yield from splices(files)
+
+
+def _read_together(pieces: Sequence[Piece], wanted: set[str]) -> Iterator[tuple[int, Batch]]:
+    """Batches of whole files, each after the place of its first piece."""
+    for splice in _splices([piece.unit for piece in pieces]):
+        paths = splice.empty.reader.column_paths
+        leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
+        has_more = not wanted.issubset(path[0] for path in paths)
+        schemas = {id(schema): schema for schema in splice.schemas}.values()
+        if not leaves or (has_more and any(map(pandas_index.ranges_in, schemas))):
+            continue
+        lengths = np.add.reduceat(splice.counts.rows, splice.ends[:-1]).tolist()
+        for some in splice.portions(leaves):
+            first = splice.places.start + some.start
+            own = pieces[first : first + len(some)]
+            are_whole = [one[1:] for one in own] == [(0, lengths[place]) for place in some]
+            if len(own) > 1 and are_whole and (rows := splice.rows_of(some, leaves)) is not None:
+                origins = [Origin(unit.name, 0, stop) for unit, _, stop in own]
+                yield first, Batch(_spelt_out(rows), origins)
+
+
+def _read(unit: Unit, start: int, stop: int, wanted: set[str]) -> Iterator[Batch]:
+    with contextlib.ExitStack() as files:
+        remote = _remote_file(unit, files)
+        file = files.enter_context(_opened(unit, unit.note, remote=remote))
+        metadata, paths = file.metadata, file.reader.column_paths
+        groups = _groups(metadata, start, stop)[0]
+        leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
+        if remote:
+            remote.expect(metadata, groups, leaves)
+        as_coded = functools.partial(_opened, unit, unit.note, metadata, remote=remote)
+        ceiling = row_ceilings.ceiling_of(file, groups, leaves, as_coded)
+        has_more = not wanted.issubset(path[0] for path in paths)
+        ranges = pandas_index.ranges_in(file.schema_arrow, metadata.num_rows) if has_more else {}
+        if coded := parquet_footers.few_words(file, groups):
+            file = files.enter_context(as_coded(coded))
+        int96 = parquet_int96.leaves_of(file, [*wanted]) if unit.note == "us" else []
+        others = [files.enter_context(_opened(unit, u)) for u in ("ms", "ns") if int96]
+        checker = parquet_int96.Int96Checker([_batches(f, int96, start, stop) for f in others])
+        for rows in _batches(file, leaves, start, stop, ceiling):
+            problems = checker.problems(rows)
+            rows = pandas_index.with_ranges(rows, start, ranges, wanted)
+            yield Batch(rows, [Origin(unit.name, start, len(rows))], problems=problems)
+            start += len(rows)
 
 
 def _remote_file(unit: Unit, files: contextlib.ExitStack) -> ChunkFile | None:

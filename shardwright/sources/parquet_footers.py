@@ -1,12 +1,16 @@
 """What a Parquet footer tells of a file's features, nulls and size."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Feature, Tensor
 from shardwright.schemas.inference import infer_columns
 from shardwright.sources import pandas_index
@@ -17,34 +21,72 @@ _MOST_DICTIONARY_BYTES = 64 << 10
 _FEWEST_CODED_ROWS = 5000
 _HASHING_WRITERS = ("parquet-cpp", "parquet-mr")
 """Theirs never list a word twice, which would shift the indices that Arrow gives."""
-_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 0, "FIXED_LEN_BYTE_ARRAY": 0}
+
+
+class Counts(NamedTuple):
+    """With a row for each row group and, but for `rows`, a column for each leaf. -1 is unknown."""
+
+    rows: Array
+    values: Array
+    sizes: Array
+    """Encoded, and not compressed."""
+    nulls: Array
+    extremes: Array
+    """The lengths of the least and the greatest value, added up."""
 
 
 def describe(file: pq.ParquetFile, columns: Sequence[str] | None, int96: list[int]) -> Description:
-    arrow, metadata = file.schema_arrow, file.metadata
-    owners = [path[0] for path in file.reader.column_paths]
-    leaves = [index for index, name in enumerate(owners) if columns is None or name in columns]
-    with_nulls, uncounted, filled, cuts = set(), set(), set(), []
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        nbytes = 0
-        for index in leaves if group.num_rows else ():
-            chunk = group.column(index)
-            statistics = chunk.statistics
-            if statistics is None or not statistics.has_null_count:
-                uncounted.add(owners[index])
-            elif statistics.null_count:
-                with_nulls.add(owners[index])
-            if owners[index] in uncounted or statistics.null_count < chunk.num_values:
-                filled.add(owners[index])
-            nbytes += _decoded_size(chunk, statistics)
-        cuts.append((group.num_rows, nbytes))
-    kept = pandas_index.data_fields(arrow, columns)
-    times = frozenset(owners[index] for index in int96)
-    features, unsure = _features(kept, frozenset(with_nulls), frozenset(uncounted), times)
-    rows, nbytes = sum(cut[0] for cut in cuts), sum(cut[1] for cut in cuts)
-    # In a nested column, an empty list is counted as a null too.
-    blank = frozenset(n for n in with_nulls - filled if n not in unsure)
-    return Description(features, rows, nbytes, cuts, unsure, arrow, blank=blank)
+    metadata, widths, leaves = file.metadata, widths_of(file), _leaves(file, columns)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    facts = np.zeros((len(groups), len(widths), 4), np.int64)
+    for group, own in zip(groups, facts, strict=True):
+        if group.num_rows and leaves:
+            own[leaves] = [_facts(group.column(leaf), not widths[leaf]) for leaf in leaves]
+    counts = Counts(np.array([one.num_rows for one in groups], np.int64), *np.moveaxis(facts, 2, 0))
+    return next(describe_each(file, columns, int96, counts, np.array([0, len(groups)])))
+
+
+def describe_each(
+    file: pq.ParquetFile,
+    columns: Sequence[str] | None,
+    int96: list[int],
+    counts: Counts,
+    ends: Array,
+) -> Iterator[Description]:
+    """Files with the schema of `file`, whose row groups lie between the `ends` in `counts`."""
+    arrow, leaves, paths = file.schema_arrow, _leaves(file, columns), file.reader.column_paths
+    owners, widths = [paths[leaf][0] for leaf in leaves], np.array(widths_of(file), int)[leaves]
+    values, sizes, nulls, extremes = (one[:, leaves] for one in counts[1:])
+    # Under a dictionary, the least and greatest values are the only hint of their length.
+    texts = np.maximum(sizes, values * (4 + np.where(extremes < 0, 8, extremes // 2)))
+    nbytes = np.where(widths, values * widths, texts).sum(1).tolist()
+    rows, times = counts.rows.tolist(), frozenset(paths[leaf][0] for leaf in int96)
+    known = _columns(pandas_index.data_fields(arrow, columns), times)
+    seen = np.zeros((len(rows) + 1, 3, len(leaves)), np.int32)
+    np.cumsum(np.stack([nulls > 0, nulls < 0, nulls < values], 1), 0, out=seen[1:])
+
+    @functools.cache
+    def settled(signs: bytes) -> tuple[dict[str, Feature | str], frozenset[str], frozenset[str]]:
+        with_nulls, uncounted, filled = (
+            frozenset(itertools.compress(owners, signs[at * len(owners) :])) for at in range(3)
+        )
+        features, unsure = _features(known, with_nulls, uncounted)
+        # In a nested column, an empty list is counted as a null too.
+        return features, unsure, with_nulls - filled - unsure
+
+    each = np.diff(seen[ends], axis=0) > 0
+    for signs, (start, stop) in zip(each, itertools.pairwise(ends.tolist()), strict=True):
+        features, unsure, blank = settled(signs.tobytes())
+        own = rows[start:stop], nbytes[start:stop]
+        cuts = list(zip(*own, strict=True))
+        yield Description(features, sum(own[0]), sum(own[1]), cuts, unsure, arrow, blank=blank)
+
+
+def widths_of(file: pq.ParquetFile) -> list[int]:
+    """The bytes that a value of each leaf takes in memory, or 0 if its type does not tell."""
+    leaves = map(pq.ParquetSchema(file.metadata).column, range(file.metadata.num_columns))
+    return [_WIDTHS.get(leaf.physical_type, 8) for leaf in leaves]
 
 
 def few_words(file: pq.ParquetFile, groups: list[int]) -> list[int]:
@@ -68,34 +110,53 @@ def few_words(file: pq.ParquetFile, groups: list[int]) -> list[int]:
     ]
 
 
+def _leaves(file: pq.ParquetFile, columns: Sequence[str] | None) -> list[int]:
+    paths = file.reader.column_paths
+    return [leaf for leaf, path in enumerate(paths) if columns is None or path[0] in columns]
+
+
+def _facts(chunk: Any, is_text: bool) -> tuple[int, int, int, int]:
+    nulls = extremes = -1
+    if (statistics := chunk.statistics) is not None:
+        nulls = statistics.null_count if statistics.has_null_count else -1
+        if is_text and statistics.has_min_max:
+            extremes = len(statistics.min_raw) + len(statistics.max_raw)
+    return chunk.num_values, chunk.total_uncompressed_size, nulls, extremes
+
+
+@dataclass(eq=False)
+class _Columns:
+    features: dict[str, Feature | str]
+    nullable: dict[str, Feature]
+    """What the flat ones are if they hold a null."""
+    doubtful: set[str]
+    """Those in which a null may lie that the footer does not tell of."""
+
+
 @functools.lru_cache(maxsize=64)
-def _features(
-    fields: tuple[pa.Field, ...],
-    with_nulls: frozenset[str],
-    uncounted: frozenset[str],
-    int96: frozenset[str],
-) -> tuple[dict[str, Feature | str], frozenset[str]]:
-    features, unsure = infer_columns(fields), set()
+def _columns(fields: tuple[pa.Field, ...], int96: frozenset[str]) -> _Columns:
+    found = _Columns(infer_columns(fields), {}, set())
     for field in fields:
-        name, feature = field.name, features[field.name]
+        name, feature = field.name, found.features[field.name]
         if isinstance(feature, str):
             continue
+        if isinstance(feature, Tensor) and name in int96:
+            found.features[name] = feature = feature.but(guessed=True)
         flat = isinstance(feature, Tensor) and not feature.shape
-        if flat and (name in with_nulls or pa.types.is_null(field.type)):
-            feature = feature.with_nulls(0)
-        elif (name in with_nulls or name in uncounted) and (field.nullable or not flat):
-            # Footers count an empty list as a null, and do not say at which depth one lies.
-            unsure.add(name)
-        features[name] = (
-            feature.but(guessed=True) if isinstance(feature, Tensor) and name in int96 else feature
-        )
-    return features, frozenset(unsure)
+        if flat:
+            found.nullable[name] = feature.with_nulls(0)
+        if flat and pa.types.is_null(field.type):
+            found.features[name] = found.nullable[name]
+        elif field.nullable or not flat:
+            found.doubtful.add(name)
+    return found
 
 
-def _decoded_size(chunk: Any, statistics: Any) -> int:
-    if not chunk.physical_type.endswith("BYTE_ARRAY"):
-        return chunk.num_values * _WIDTHS.get(chunk.physical_type, 8)
-    # Under a dictionary, the least and greatest values are the only hint of their length.
-    known = statistics is not None and statistics.has_min_max
-    typical = (len(statistics.min_raw) + len(statistics.max_raw)) // 2 if known else 8
-    return max(chunk.total_uncompressed_size, chunk.num_values * (4 + typical))
+@functools.lru_cache(maxsize=64)
+def _features(
+    columns: _Columns, with_nulls: frozenset[str], uncounted: frozenset[str]
+) -> tuple[dict[str, Feature | str], frozenset[str]]:
+    nullable = {name: columns.nullable[name] for name in with_nulls if name in columns.nullable}
+    # Footers count an empty list as a null, and do not say at which depth one lies.
+    unsure = ((with_nulls | uncounted) & columns.doubtful).difference(nullable)
+    return columns.features | nullable, unsure

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-_WORST_BYTES = 64 << 20
+WORST_BYTES = 64 << 20
 _CAREFUL_ROWS = 256
 _PROBED_BYTES = 1 << 20
 
@@ -41,19 +41,19 @@ def ceiling_of(
         chunks = {leaf: group.column(leaf) for leaf in varying}
         nbytes = sum(max(one.total_uncompressed_size, one.num_values) for one in chunks.values())
         row_bytes = nbytes // group.num_rows
-        usual = max(usual, row_bytes if nbytes > _WORST_BYTES else 0)
+        usual = max(usual, row_bytes if nbytes > WORST_BYTES else 0)
         # A dictionary hides how often a value repeats: every row may hold its longest.
         coded = [
             leaf
             for leaf, one in chunks.items()
             if leaf in texts
-            and one.num_values * one.total_uncompressed_size > _WORST_BYTES // len(groups)
+            and one.num_values * one.total_uncompressed_size > WORST_BYTES // len(groups)
             and not _is_blank(one)
             and any("DICTIONARY" in encoding for encoding in one.encodings)
         ]
         # Probing decodes values a second time, which is too dear for many heavy ones.
         size = max(1, min(_CAREFUL_ROWS, _PROBED_BYTES // max(1, row_bytes)))
-        coded = coded if 2 * row_bytes <= _WORST_BYTES else []
+        coded = coded if 2 * row_bytes <= WORST_BYTES else []
         with as_coded(coded) if coded else nullcontext(file) as probe:
             for leaf in coded:
                 rows = probe.reader.iter_batches(size, [index], [leaf], use_threads=False)
@@ -61,7 +61,7 @@ def ceiling_of(
                 longest = next((length for length in lengths if length is not None), 0)
                 row_bytes += longest * chunks[leaf].num_values // group.num_rows
         heaviest = max(heaviest, row_bytes)
-    return Ceiling(max(1, _WORST_BYTES // heaviest), usual)
+    return Ceiling(max(1, WORST_BYTES // heaviest), usual)
 
 
 def _is_blank(chunk: pq.ColumnChunkMetaData) -> bool:

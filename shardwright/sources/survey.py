@@ -70,7 +70,7 @@ class Survey:
         for (name, description), own in zip(described, times or [1] * len(described), strict=True):
             survey._add_remarks(description.remarks)
             if description.rows:
-                kind = id(description.features), description.blank, description.splits
+                kind: object = id(description.features), description.blank, description.splits
                 alike.setdefault(kind, []).append((name, description))
                 survey.unsure |= description.unsure
                 survey.splits |= dict.fromkeys(description.splits)
@@ -79,7 +79,10 @@ class Survey:
                 survey.units += own
                 survey.rows += description.rows * own
                 survey.nbytes += description.nbytes * own
-        for key, units in alike.items():
+        # Small files differ in where their nulls are, and still share most columns' features.
+        agreeing: dict[tuple[str, int, bool], Variant] = {}
+        described_as, arrow = Counter[object](), None
+        for kind, units in alike.items():
             example, description = units[0]
             if (lifted := lifted_fields.described(description, asked)) is not description:
                 unsure = survey.unsure.intersection
@@ -87,21 +90,34 @@ class Survey:
                 survey.unsure |= {one for one in added if unsure(lifted_fields.holders_of(one))}
                 description = lifted
             survey.columns |= dict.fromkeys(description.features)
-            survey._add_types({one.name: one for one in description.arrow or ()})
+            if description.arrow is not arrow:
+                survey._add_types({one.name: one for one in description.arrow or ()})
+                arrow = description.arrow
             for split in description.splits or ("",):
                 survey._add_columns(split, _expected(description, declared), example)
             for column, inferred in description.features.items():
-                for name in declared.specs_for(column):
-                    feature = (
-                        inferred if isinstance(inferred, str) else declared.apply(name, inferred)
-                    )
-                    if column not in description.blank and inferred != NULL:
-                        survey.filled[name] += len(units)
-                    if column in description.blank and isinstance(feature, Feature):
-                        survey.blanks.setdefault(name, feature)
-                        feature = NULL
-                    survey._add_variant(name, Variant(feature, example, files[key]))
+                key = column, id(inferred), column in description.blank
+                if key not in agreeing:
+                    agreeing[key] = Variant(inferred, example, 0)
+                agreeing[key].files += files[kind]
+                described_as[key] += len(units)
+        for (column, number, is_blank), seen in agreeing.items():
+            times_seen = described_as[column, number, is_blank]
+            survey._add_column(column, seen, times_seen, is_blank, declared)
         return survey
+
+    def _add_column(
+        self, column: str, seen: Variant, units: int, is_blank: bool, declared: Declared
+    ) -> None:
+        inferred = seen.feature
+        for name in declared.specs_for(column):
+            feature = inferred if isinstance(inferred, str) else declared.apply(name, inferred)
+            if not is_blank and inferred != NULL:
+                self.filled[name] += units
+            if is_blank and isinstance(feature, Feature):
+                self.blanks.setdefault(name, feature)
+                feature = NULL
+            self._add_variant(name, Variant(feature, seen.example, seen.files))
 
     def merge(self, other: "Survey") -> None:
         for name, variants in other.variants.items():
