@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from shardwright.schemas import arrays, axes
 from shardwright.schemas.arrays import Array
-from shardwright.schemas.features import Feature, Struct, Tensor
+from shardwright.schemas.features import Feature, Media, Struct, Tensor
+from shardwright.schemas.features.struct import with_each
 from shardwright.sources.base import Batch, Origin
 
 _PORTION_BYTES = 16 << 20
@@ -18,9 +19,12 @@ _SLOT_BYTES = 8
 
 
 def in_portions(batches: Iterable[Batch], features: dict[str, Feature]) -> Iterator[Batch]:
+    columns = {name: feature.source or name for name, feature in features.items()}
+    # An image that stays a file is one value, whatever its pixels would take.
+    features = with_each(features, Media, lambda _, one: one.stored())
     sizes = {name: _fixed_bytes(feature) for name, feature in features.items()}
     fixed = sum(size or 0 for size in sizes.values())
-    varying = [(features[n].source or n, features[n]) for n, size in sizes.items() if size is None]
+    varying = [(columns[n], features[n]) for n, size in sizes.items() if size is None]
     for batch in batches:
         rows = batch.columns
         nbytes = np.full(len(rows), float(fixed))

@@ -17,7 +17,7 @@ _TOLERANCE = 1.5
 
 def are_within(boxes: Array, limits: Array) -> Array:
     """`limits` are a width and a height, twice."""
-    return ((boxes >= -_TOLERANCE) & (boxes <= limits + _TOLERANCE)).all(axis=1)
+    return np.all((boxes >= -_TOLERANCE) & (boxes <= limits + _TOLERANCE), axis=1)
 
 
 def drawn_on(boxes: Array, stated: Array, size: Size, orientation: int) -> str | None:
