@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
+from xml.etree.ElementTree import XML
 
 from shardwright import storage
 from shardwright.codecs.image.feature import Mask
@@ -34,6 +35,7 @@ from shardwright.storage import File
 
 _DIFFICULT, _TRUNCATED, _VIEW = (OBJECT + name for name in ("difficult", "truncated", "view"))
 _STORED_TAGS = ("name", "bndbox", "pose", "truncated", "difficult")
+_CORNERS = {side: storage.basename(side) for side in base.SIDES}
 _MOST_BYTES = 16 << 20
 _MASK_FOLDER = re.compile(r"(?:^|/)Segmentation(Class|Object)([^/]*)/")
 _MASKS = {"Class": CLASS_MASK, "Object": OBJECT_MASK}
@@ -161,7 +163,10 @@ def _row_of(unit: Unit, folder: str | None) -> dict[str, Any]:
         raise ValueError(f"is larger than {_MOST_BYTES >> 20} MB, the limit for an XML file")
     try:
         with reading(unit.name, "Pascal VOC"):
-            root = ElementTree.fromstring(storage.read_bytes(file.path))
+            data = storage.read_bytes(file.path)
+        # The guarded parser is several times slower. In UTF-16, a declaration has zeros in it.
+        may_declare = b"<!" in data or b"\0" in data
+        root = ElementTree.fromstring(data) if may_declare else XML(data)
     except DefusedXmlException:
         raise ValueError("declares XML entities, which are not expanded") from None
     except (ElementTree.ParseError, LookupError) as error:
@@ -179,20 +184,32 @@ def _row_of(unit: Unit, folder: str | None) -> dict[str, Any]:
         "objects": [_object_of(element) for element in root.findall("object")],
         "rest": [
             one.tag[:40]
-            for one in root.iterfind("object/*")
+            for element in root.findall("object")
+            for one in element
             if one.tag not in _STORED_TAGS and (len(one) or (one.text or "").strip().strip("0."))
         ],
     }
 
 
 def _object_of(element: Any) -> dict[str, Any]:
-    box = {side: _number(element, f"bndbox/{storage.basename(side)}") for side in base.SIDES}
+    box = _quick_box(element) or {
+        side: _number(element, f"bndbox/{tag}") for side, tag in _CORNERS.items()
+    }
     flags = {
-        flag: int(_text(element, storage.basename(flag), "0").lower() in ("1", "true", "yes"))
-        for flag in (_DIFFICULT, _TRUNCATED)
+        flag: int(_text(element, tag, "0").lower() in ("1", "true", "yes"))
+        for flag, tag in ((_DIFFICULT, "difficult"), (_TRUNCATED, "truncated"))
     }
     texts = {base.TEXT: _text(element, "name"), _VIEW: _text(element, "pose", "Unspecified")}
     return box | flags | texts
+
+
+def _quick_box(element: Any) -> dict[str, float] | None:
+    """ElementTree finds a tag in C, but follows a path in Python."""
+    try:
+        text_of = element.find("bndbox").findtext
+        return {side: float(text_of(tag)) for side, tag in _CORNERS.items()}
+    except (AttributeError, TypeError, ValueError):
+        return None
 
 
 def _text(element: Any, path: str, default: str | None = None) -> str:
