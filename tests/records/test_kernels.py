@@ -37,7 +37,7 @@ def test_kernels_stay_in_bounds_on_a_processor_without_crc_instructions(tmp_path
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
     tests = ["tests/records/test_encoder.py", "tests/records/test_digests.py"]
-    tests += ["tests/records/test_taking.py"]
+    tests += ["tests/records/test_taking.py", "tests/records/test_jpeg_shrinking.py"]
 
     def run(*arguments):
         command = [sys.executable, *arguments]

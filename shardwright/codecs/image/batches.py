@@ -43,7 +43,7 @@ def intact(files: pa.Array, image: Image) -> Mask:
                 jpegs[first] = raster
     asked = stays[firsts]
     sound = np.zeros(len(files), bool) if len(jpegs) == stays.sum() else are_sound(files, asked)
-    if plain := [first for first, jpeg in jpegs.items() if jpeg.is_plain]:
+    if plain := [first for first, jpeg in jpegs.items() if jpeg.plain_colours]:
         sound |= are_whole(*strings_of(files), np.isin(firsts, plain))
     if len(rows := np.flatnonzero(np.isin(firsts, list(jpegs)) & ~sound)):
         pairs = zip(firsts[rows].tolist(), _taken(files, rows), strict=True)

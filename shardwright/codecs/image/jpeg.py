@@ -14,6 +14,8 @@ from shardwright.schemas.features.media import BadValueError
 
 QUALITY = 95
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_MOST_SHRUNK_PIXELS = 1 << 22
+"""The kernel needs about 30 bytes for each."""
 _STRAY = "JPEG with stray bytes"
 
 
@@ -47,19 +49,18 @@ class Jpeg(Raster):
             self.decodable = (1, 3)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the header is sequential, and gives libjpeg nothing to warn of."""
+    def plain_colours(self) -> str | None:
+        """The colour space, if the header is sequential and gives libjpeg nothing to warn of."""
         if self._process not in _SEQUENTIAL or self._has_extras:
-            return False
+            return None
         try:
-            simplejpeg.decode_jpeg_header(self.data, strict=True)
+            return simplejpeg.decode_jpeg_header(self.data, strict=True)[2]
         except (ValueError, KeyError):  # The second is for a sampling that it has no name for.
-            return False
-        return True
+            return None
 
     def check(self) -> None:
         data, offsets = np.frombuffer(self.data, np.uint8), np.array([0, len(self.data)])
-        if not (self.is_plain and are_whole(data, offsets, np.ones(1, bool))[0]):
+        if not (self.plain_colours and are_whole(data, offsets, np.ones(1, bool))[0]):
             self._decode_least()
 
     def vouches_for(self, data: bytes) -> bool:
@@ -73,6 +74,8 @@ class Jpeg(Raster):
 
     def pixels(self, at_least: Size | None = None) -> Array:
         (height, width), (least_height, least_width) = self.size, at_least or self.size
+        if at_least and (shrunk := self._shrunk(at_least)) is not None:
+            return shrunk
         # Other factors have no SIMD code, so they are no faster than the next larger size.
         factor = next(
             (f for f in (8, 4, 2) if height >= least_height * f and width >= least_width * f), 1
@@ -84,6 +87,15 @@ class Jpeg(Raster):
         # Files hold the inks inverted, as Adobe's programs wrote them.
         light = self._decode("CMYK", size).astype(np.uint16)
         return ((light[..., :3] * light[..., 3:] + 127) // 255).astype(np.uint8)
+
+    def _shrunk(self, size: Size) -> Array | None:
+        is_smaller = size != self.size and size[0] <= self.size[0] and size[1] <= self.size[1]
+        if not is_smaller or size[0] * size[1] > _MOST_SHRUNK_PIXELS:
+            return None
+        from shardwright.records import jpeg_shrinking
+
+        is_known = self.plain_colours in ("Gray", "YCbCr")
+        return jpeg_shrinking.shrunk(self.data, *size) if is_known else None
 
     def _decode_least(self) -> None:
         # Every coefficient is still read, but an eighth of the size in grey is all that is made.
