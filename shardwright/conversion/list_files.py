@@ -25,6 +25,7 @@ from shardwright.errors import SourceError, some
 from shardwright.records.keys import hash_texts
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Media
+from shardwright.sources import alike_files
 from shardwright.sources.archives import with_archives_opened
 from shardwright.sources.base import Source, Unit
 from shardwright.sources.folder_source import FolderCensus, FolderSource
@@ -74,9 +75,6 @@ class Search:
             return lambda: value
         return _Stashed(job.stash(value))
 
-    def part(self, chunks: slice) -> Listing:
-        return dataclasses.replace(self.listing, chunks=self.listing.chunks[chunks])
-
 
 @dataclasses.dataclass
 class _Counted:
@@ -98,14 +96,13 @@ class _Rows(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, some: list[Unit], seed: int | None) -> "_Rows":
+    def of(cls, units: Units, seed: int | None) -> "_Rows":
         """With a `seed`, the keys shuffle them."""
-        units, keys = Units.of(some), np.zeros(len(some), np.uint64)
+        keys, sizes = np.zeros(len(units), np.uint64), units.sizes
         if seed is not None:
-            keys = hash_texts([unit.name for unit in some], seed, "shuffle")
-        sizes = units.sizes
+            keys = hash_texts(units.names, seed, "shuffle")
         if not units.have_one_file:
-            sizes = np.array([sum(file.size for file in unit.files) for unit in some])
+            sizes = np.array([sum(file.size for file in unit.files) for unit in units])
         return cls(units, keys, 1 + sizes // _UNIT_BYTES)
 
     @classmethod
@@ -205,13 +202,14 @@ def _with_joins(job: Job, search: Search, listing: Listing) -> tuple[str, Listin
 
 
 def count(job: Job, search: Search, chunks: slice) -> Parked:
-    layout, censuses, marks = _layout(job, search), {}, b""
-    assert isinstance(layout.source, FolderSource)
-    for name, files in layout.runs(search.part(chunks)):
-        censuses[name], own = layout.source.count(files, layout.ignored)
-        marks += own
-    counted = _Counted(censuses, layout.ignored, [(chunks, search.park(job, marks))])
-    return search.park(job, counted, is_summary=True)
+    layout, whole = _layout(job, search), _Counted({}, Counter(), [])
+    marks = []
+    for chunk in search.listing.chunks[chunks]:
+        censuses, ignored, are_records = alike_files.count(layout, search.listing, chunk.columns())
+        whole.merge(_Counted(censuses, ignored, []))
+        marks.append(np.packbits(are_records).tobytes())
+    whole.groups = [(chunks, search.park(job, marks))]
+    return search.park(job, whole, is_summary=True)
 
 
 def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, _Works]:
@@ -237,46 +235,61 @@ def select(
     """Makes the units of a group. The first group also tells what holds for them all."""
     layout, base, listing, notes = _layout(job, search), search.base, search.listing, list[str]()
     source, shuffle, (group,) = layout.source, search.shuffle, groups
-    units: Iterator[Unit]
     if group:
-        assert isinstance(source, FolderSource) and search.judged
-        runs = layout.runs(itertools.compress(search.part(group[0]), group[1]()))
-        units = itertools.chain.from_iterable(
-            source.units(records, search.judged[name]) for name, records in runs
-        )
-        layout.ignored = search.ignored
-    elif joins := search.joins:
-        units, notes = layout.units(joins.tables(listing), joins.columns), list(joins.notes)
+        parts, layout.ignored = _units_in(search, layout, *group), search.ignored
+    else:
+        base, units = _all_units(job, search, layout, notes)
+        first = list(itertools.islice(units, 1))
+        if shuffle is None:
+            # A flat folder is not listed class by class.
+            shuffle = isinstance(source, FolderSource) and any(map(source.is_among_classes, first))
+        units = itertools.chain(first, units)
+        if source.one_row_a_unit and not (shuffle and not job.group_by):
+            units = itertools.islice(units, job.options.limit)
+        parts = map(Units.of, iter(lambda: list(itertools.islice(units, _UNITS_A_CHUNK)), []))
+    by_hash = bool(shuffle) and source.one_row_a_unit and not job.group_by
+    blocks = list(_blocks(job, search, number, parts, by_hash))
+    notes += [*layout.notes, *listing.notes(layout.ignored, source)]
+    selection = Selection(search.format, base, bool(shuffle) and not by_hash, notes)
+    return None if number else selection, blocks
+
+
+def _units_in(search: Search, layout: Layout, chunks: slice, marks: Parked) -> Iterator[Units]:
+    for chunk, bits in zip(search.listing.chunks[chunks], marks(), strict=True):
+        if len(records := np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8)))):
+            found = chunk.columns()
+            found = found if len(records) == len(found) else found.take(records)
+            yield alike_files.units(layout, search.listing, found, search.judged or {})
+
+
+def _all_units(
+    job: Job, search: Search, layout: Layout, notes: list[str]
+) -> tuple[Base, Iterator[Unit]]:
+    """From the whole listing. An increment has only what is new, and learns what stays."""
+    base, listing = search.base, search.listing
+    if joins := search.joins:
+        units = layout.units(joins.tables(listing), joins.columns)
+        notes += joins.notes
     else:
         units = layout.units(listing)
     if job.options.incremental and base.manifest:
         base, units, gone = changes.select(job, base, job.source(search.format), units)
         notes += gone
-    elif base.manifest and not group:
+    elif base.manifest:
         units = changes.noting_loss(job.output, base.manifest, units, notes)
-    first = list(itertools.islice(units, 1))
-    units = itertools.chain(first, units)
-    if shuffle is None:
-        # A flat folder is not listed class by class.
-        shuffle = isinstance(source, FolderSource) and any(map(source.is_among_classes, first))
-    by_hash = shuffle and source.one_row_a_unit and not job.group_by
-    if source.one_row_a_unit and not by_hash:
-        units = itertools.islice(units, job.options.limit)
-    blocks = list(_blocks(job, search, number, units, by_hash))
-    notes += [*layout.notes, *listing.notes(layout.ignored, source)]
-    selection = Selection(search.format, base, shuffle and not by_hash, notes)
-    return None if number else selection, blocks
+    return base, units
 
 
 def _blocks(
-    job: Job, search: Search, group: int, units: Iterator[Unit], by_hash: bool
+    job: Job, search: Search, group: int, units: Iterator[Units], by_hash: bool
 ) -> Iterator[_Block]:
     size = _group_size(search.listing)
     ranges = 1 + search.listing.files // size
     for run in itertools.count():
-        remaining, parts = itertools.islice(units, size), list[_Rows]()
-        while some := list(itertools.islice(remaining, _UNITS_A_CHUNK)):
+        parts, held = list[_Rows](), 0
+        while held < size and (some := next(units, None)):
             parts.append(_Rows.of(some, job.options.seed if by_hash else None))
+            held += len(some)
         if not parts:
             return
         rows, buckets = _Rows.joined(parts), [(group, run)]

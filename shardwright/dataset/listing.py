@@ -7,43 +7,36 @@ import itertools
 import math
 import operator
 import os
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardwright import storage
+from shardwright.dataset.clutter import (
+    COPY,
+    NO_DATA,
+    SECOND_NAME,
+    LeftOut,
+    decompressed,
+    doubles,
+    is_plain,
+    why_not,
+)
+from shardwright.dataset.file_columns import FileColumns, OnDisk, Walked, inode_in
 from shardwright.dataset.table_folders import Rule, head_of, is_span, marks_in, rules_in, table_kind
-from shardwright.errors import SourceError, count, is_passing
+from shardwright.errors import SourceError, is_passing
 from shardwright.storage import File, objects
 from shardwright.storage.archives import paths as archived
-from shardwright.storage.paths import on_disk
 from shardwright.storage.threads import map_ahead
 
-_NO_DATA = re.compile(
-    r"(?P<unfinished>_temporary|_staging|_tmp(\..*)?|beam-temp-.*|_impala_insert_staging|__magic.*"
-    r"|incomplete\..*|[^.].*\.(te?mp|part|partial|crdownload|_COPYING_|in(complete|progress).*))"
-    r"|\.(?!z(array|group)$).*|~\$.*|.*~|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini)"
-    # What Spark, Hadoop and Dask leave beside their output.
-    r"|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$",
-    re.DOTALL,
-)
-_TABLE = re.compile(r"(?i)\.(parq|pq|csv|tsv|arrow|feather|ipc|tfr|rec)[^/]*$|/[^./]*$")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-_COPY = "a compressed copy of a file that is read"
-_SECOND_NAME = "another name for a file that is read"
-_NAMED = 5
 _ENOUGH_FOLDERS = 256
 _MOST_BRANCHES = 1024
 _MOST_LEVELS = 6
 _PEEKED_FILES = 500
+_FILES_AT_ONCE = 4096
 _unpacked_folder = functools.lru_cache(maxsize=256)(storage.unpacked_name)
 
-Walked = tuple[int, File, int, bool]
-"""The number of the path that reached a file, the file, a number that its other names share, and
-whether it may have such names."""
 Key = tuple[Any, ...]
 """A path's number, and the names below it. Keys sort as the walk goes."""
 Branch = tuple[Key, Key]
@@ -67,30 +60,6 @@ class _Place(NamedTuple):
     above: tuple[str, ...] = ()
 
 
-@dataclass
-class LeftOut:
-    """What a walk passed over, by reason."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[str]] = field(default_factory=dict)
-
-    def add(self, reason: str, names: list[str], total: int = 1) -> None:
-        self.counts[reason] += total
-        self.examples[reason] = [*self.examples.get(reason, ()), *names][:_NAMED]
-
-    def merge(self, later: "LeftOut") -> None:
-        for reason, total in later.counts.items():
-            self.add(reason, later.examples[reason], total)
-
-    def notes(self) -> list[str]:
-        return [
-            f"Skipped as {reason}: {', '.join(self.examples[reason])}"
-            + (f" and {count(total - _NAMED, 'other')}." if total > _NAMED else ".")
-            for reason, total in self.counts.items()
-            if reason
-        ]
-
-
 class Reach:
     """Where the walk of some files, folders and patterns starts.
 
@@ -109,7 +78,7 @@ class Reach:
         self.output = output and storage.real_path(output)
         self.opened = opened
         with _listing(paths[0]):
-            self.opened_inodes = set(map(_inode, opened)) - {0}
+            self.opened_inodes = set(map(_inode, opened)) - {""}
             files = (path for path in paths if path not in opened)
             self.named = {path: file for path in files if (file := storage.stat(path))}
             self.starts = [self._start(path) for path in paths]
@@ -166,22 +135,6 @@ class Reach:
             if parts and number not in reached:
                 raise _nothing_at(self.paths[number], True)
 
-    def doubles(self, found: Sequence[Walked], left_out: LeftOut) -> set[Walked]:
-        """Of the names that give the same records, the file's own stays, or else the first."""
-        linked = {inode for _, _, inode, is_linked in found if is_linked and inode}
-        names = Counter(inode for _, _, inode, _ in found if inode in linked)
-        alike, doubles, start = defaultdict(list), set(), len(self.shared) - 1
-        for position, (number, (path, size, *_), inode, _) in enumerate(found):
-            if names[inode] > 1 and size:
-                is_link = storage.real_path(path) != storage.real_path(self.shared) + path[start:]
-                key = inode, size, self.roles[number], _meaning(path)
-                alike[key].append((is_link, "/latest" in path[start:], position, path))
-        for _, *others in map(sorted, alike.values()):
-            for *_, position, path in others:
-                left_out.add(_SECOND_NAME, [path[start + 1 :]])
-                doubles.add(found[position])
-        return doubles
-
 
 class Walk:
     """The files of one branch, in the order of the paths and by name within each."""
@@ -194,7 +147,25 @@ class Walk:
         """The numbers of the paths that led to anything."""
 
     def __iter__(self) -> Iterator[Walked]:
-        reach, seen = self._reach, set()
+        return itertools.chain.from_iterable(self.chunks(_FILES_AT_ONCE))
+
+    def chunks(self, size: int) -> Iterator[FileColumns]:
+        """Each but the last has that many files."""
+        held, room = list[Walked | OnDisk](), size
+        with _listing(self._reach.paths[0]):
+            for met in self._met():
+                while isinstance(met, OnDisk) and len(met.paths) > room:
+                    yield FileColumns.of([*held, met._replace(paths=met.paths[:room])])
+                    met, held, room = met._replace(paths=met.paths[room:]), [], size
+                held.append(met)
+                if not (room := room - (len(met.paths) if isinstance(met, OnDisk) else 1)):
+                    yield FileColumns.of(held)
+                    held, room = [], size
+            if held:
+                yield FileColumns.of(held)
+
+    def _met(self) -> Iterator[Walked | OnDisk]:
+        reach, seen = self._reach, defaultdict[str | None, set[str]](set)
         for number, path in enumerate(reach.paths):
             if not self._start[:1] <= (number,) < self._stop:
                 continue
@@ -202,19 +173,15 @@ class Walk:
             with _listing(path):
                 for one in self._from(number, path):
                     self.reached.add(number)
-                    if not reach.overlaps:
-                        yield one
-                    elif (key := (reach.roles[number], one[1].path)) not in seen:
-                        seen.add(key)
-                        yield one
+                    yield from _unseen(one, seen[reach.roles[number]]) if reach.overlaps else [one]
             if self.left_out.counts.total() > before:
                 self.reached.add(number)
 
-    def _from(self, number: int, path: str) -> Iterable[Walked]:
+    def _from(self, number: int, path: str) -> Iterable[Walked | OnDisk]:
         reach, file = self._reach, self._named.get(path)
         (root, parts), several = reach.starts[number], len(reach.paths) > 1
         if file and table_kind(path):
-            return [(number, file, 0, False)]
+            return [Walked(number, file)]
         rules = self._rules_above(root, bool(file))
         # Several paths may be a shell's pattern, which knows nothing of what counts.
         may_be_clutter = several and not reach.roles[number]
@@ -222,11 +189,11 @@ class Walk:
             self._leave_out((number,), path, reason)
             return ()
         if file:
-            return [(number, file, _inode(path), several)]
+            return [Walked(number, file, _inode(path), several)]
         if path in reach.opened and root != path:
             self._leave_out_replaced((number,), path)
-            for name in filter(_NO_DATA.fullmatch, storage.children(path)):
-                self._leave_out((number,), f"{path}/{name}", _why_not(name, [], False) or "")
+            for name in filter(NO_DATA.fullmatch, storage.children(path)):
+                self._leave_out((number,), f"{path}/{name}", why_not(name, [], False) or "")
         return self._walk(_Place(root, (number,), _ways([parts]), rules, reach.overlaps))
 
     def _leave_out(self, key: Key, path: str, reason: str) -> None:
@@ -252,13 +219,15 @@ class Walk:
         return self._rules[root, holds_named]
 
     def _why_unwanted(self, path: str, rules: list[Rule]) -> str | None:
-        if _decompressed(path) in self._named:
-            return _COPY
+        if decompressed(path) in self._named:
+            return COPY
         names = (path + "/").removeprefix(self._reach.shared).split("/")[:-1]
-        reasons = (_why_not(name, rules, name.startswith(".")) for name in names)
+        reasons = (why_not(name, rules, name.startswith(".")) for name in names)
         return next(filter(None, reasons), None)
 
-    def _walk(self, place: _Place, found: list[tuple[str, Any]] | None = None) -> Iterator[Walked]:
+    def _walk(
+        self, place: _Place, found: list[tuple[str, Any]] | None = None
+    ) -> Iterator[Walked | OnDisk]:
         folder, real, number = place.folder, storage.real_path(place.folder), place.key[0]
         if place.is_linked and any(
             (ancestor + "/").startswith(storage.join(real, "")) for ancestor in place.above
@@ -274,28 +243,43 @@ class Walk:
         has_links = archived.has_links(folder)
         names = {name for name, _ in found if name}
         if (takes_all := () in place.wanted) and (head := head_of(folder, names)):
-            yield from [(number, head, 0, False)] * (place.key >= self._start)
+            yield from [Walked(number, head)] * (place.key >= self._start)
             return None
         rules = place.rules + rules_in(folder.rstrip("/") or "/", names)
         # A store is asked for the next few folders at once.
         within = self._within(place.key, found) if takes_all and storage.is_remote(folder) else ()
         early = {
-            e: None for n, e in within if isinstance(e, str) and _why_not(n, rules, False) is None
+            e: None for n, e in within if isinstance(e, str) and why_not(n, rules, False) is None
         }
         ahead = zip(early, map_ahead(_entries, early, 8), strict=True)
-        for name, entry in self._within(place.key, found):
+        entries, local = self._within(place.key, found), list[str]()
+        # Where nothing but its name can rule a file out, that is all that is asked about it.
+        is_simple = takes_all and not rules
+        for name, entry in entries:
+            if (
+                is_simple
+                and type(entry) is os.DirEntry
+                and entry.is_file(follow_symlinks=False)
+                and is_plain(name)
+                and not (opened and storage.is_archive(name))
+            ):
+                local.append(entry.path)
+                continue
+            if local:
+                yield OnDisk(number, local, place.is_linked)
+                local = []
             wanted = place.wanted if takes_all else _after(place.wanted, name)
             is_folder = _is_folder(entry)
             if not (wanted if is_folder else () in wanted):
                 continue
             is_asked_for = not takes_all and any(way[0] == name for way in place.wanted)
-            reason = _why_not(name, rules, is_asked_for)
-            if (plain := _decompressed(name)) in names and (
+            reason = why_not(name, rules, is_asked_for)
+            if (plain := decompressed(name)) in names and (
                 takes_all or () in _after(place.wanted, plain)
             ):
-                reason = reason or _COPY
+                reason = reason or COPY
             if opened and not is_folder and self._is_opened_already(f"{folder}/{name}"):
-                reason = reason or _SECOND_NAME
+                reason = reason or SECOND_NAME
             if reason is not None:
                 path = storage.join(folder, name) + "/" * is_folder
                 self._leave_out((*place.key, name), path, reason)
@@ -308,21 +292,16 @@ class Walk:
                 listed = (own for path, own in ahead if path == entry)
                 yield from self._walk(inner, next(listed) if entry in early else None)
             elif not is_local:
-                yield (
-                    number,
-                    entry,
-                    archived.shared_number(entry.path) if has_links else 0,
-                    has_links,
-                )
+                yield Walked(number, entry, _inode(entry.path) if has_links else "", has_links)
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
-                yield number, File(entry.path, 0, 0), 0, False
+                yield Walked(number, File(entry.path, 0, 0))
             elif entry.is_file():
-                status = os.stat(entry.path)
-                is_linked = is_linked or status.st_nlink > 1
-                yield number, on_disk(entry.path, status), _number(status), is_linked
+                yield OnDisk(number, [entry.path], is_linked)
             else:
                 self._leave_out((*place.key, name), entry.path, "no ordinary file")
+        if local:
+            yield OnDisk(number, local, place.is_linked)
 
     def _is_opened_already(self, path: str) -> bool:
         is_there = storage.is_archive(path) and storage.stat(path)
@@ -345,14 +324,20 @@ def files_in(paths: Sequence[str]) -> tuple[list[tuple[int, File]], str, list[st
     """Each file after the number of its path, the folder that they share, and what was left out."""
     found = list(walk := Walk(reach := Reach(paths)))
     reach.refuse_barren(walk.reached)
-    doubles = reach.doubles(found, walk.left_out)
-    kept = [one[:2] for one in found if one not in doubles]
+    seconds = doubles(found, reach.shared, reach.roles, walk.left_out)
+    kept = [(one.argument, one.file) for one in found if one not in seconds]
     return kept, reach.shared, walk.left_out.notes()
+
+
+def _unseen(met: Walked | OnDisk, seen: set[str]) -> list[Walked | OnDisk]:
+    paths = met.paths if isinstance(met, OnDisk) else [met.file.path]
+    seen.update(new := [path for path in paths if path not in seen])
+    return [met._replace(paths=new) if isinstance(met, OnDisk) else met] if new else []
 
 
 def _unwrapped(archive: str) -> str:
     """The folder that was packed, if the archive holds nothing else."""
-    names = [name for name in storage.children(archive) if not _NO_DATA.fullmatch(name)]
+    names = [name for name in storage.children(archive) if not NO_DATA.fullmatch(name)]
     inner = f"{archive}/{names[0]}" if len(names) == 1 and "=" not in names[0] else archive
     return inner if storage.is_folder(inner) and not storage.stat(inner) else archive
 
@@ -363,7 +348,7 @@ def _folders_in(place: _Place) -> list[_Place]:
         return [
             _Place(os.fspath(entry), (*place.key, name), wanted, [], False)
             for name, entry in _entries(place.folder, _PEEKED_FILES)
-            if _is_folder(entry) and not _NO_DATA.fullmatch(name)
+            if _is_folder(entry) and not NO_DATA.fullmatch(name)
             if (wanted := place.wanted if () in place.wanted else _after(place.wanted, name))
         ]
     return []
@@ -389,26 +374,6 @@ def shared_folder(paths: Sequence[str]) -> str:
     levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
     alike = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
     return "".join(f"{names[0]}/" for names in alike)
-
-
-def _meaning(path: str) -> tuple[str, ...]:
-    """What a file's place adds to its records: a table's partitions, or else a class."""
-    if _TABLE.search(path):
-        return tuple(name for name in storage.real_path(path).split("/")[:-1] if "=" in name)
-    return (storage.basename(storage.real_path(storage.parent(path))),)
-
-
-def _why_not(name: str, rules: list[Rule], is_asked_for: bool) -> str | None:
-    if not is_asked_for and (clutter := _NO_DATA.fullmatch(name)):
-        return "unfinished" if clutter["unfinished"] else "hidden, or a tool's marker"
-    for rule in rules:
-        if rule.is_stale(name):
-            return rule.reason
-    return None
-
-
-def _decompressed(name: str) -> str:
-    return name.rpartition(".")[0] if name.endswith(_COMPRESSED) else ""
 
 
 def _ways(patterns: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -451,13 +416,10 @@ def _is_folder(entry: os.DirEntry[str] | File | str) -> bool:
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
 
 
-def _number(status: os.stat_result) -> int:
-    # The time stands in for the device, which each machine numbers in its own way.
-    return status.st_ino and status.st_mtime_ns << 64 | status.st_ino
-
-
-def _inode(path: str) -> int:
-    return _number(os.stat(path)) if storage.is_on_disk(path) else archived.shared_number(path)
+def _inode(path: str) -> str:
+    if storage.is_on_disk(path):
+        return inode_in(os.stat(path))
+    return str(archived.shared_number(path) or "")
 
 
 def _above(path: str) -> Iterator[str]:

@@ -5,12 +5,12 @@ Whatever does not go well is left to `storage`, which tries again and tells why.
 
 import ctypes
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import int32, int64
+from numba import int32, int64, types
 
 from shardwright.records.columns import strings_of
 from shardwright.records.intrinsics import address, call
@@ -30,6 +30,7 @@ from shardwright.records.primitives import (
 )
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array, Mask
+from shardwright.schemas.names import numbers_joined
 
 _LIBC = ctypes.CDLL(None)
 _ADVICE = ["posix_fadvise"] * hasattr(_LIBC, "posix_fadvise")
@@ -41,8 +42,23 @@ _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 _PATH_BYTES = 4096
 # Linux's statx has one layout on every processor, which stat has not.
 _HERE, _STATUS_BYTES = -100, 256
-_WANTED = 0x200 | 0x40 | 0x80
-_SIZE, _CHANGED, _MODIFIED = 40, 96, 112
+_WANTED = 0x4 | 0x100 | 0x200 | 0x80 | 0x40
+_LINKS, _INODE, _SIZE, _CHANGED, _MODIFIED = 16, 32, 40, 96, 112
+
+
+class Statuses(NamedTuple):
+    """With -1 for a file that was not found."""
+
+    sizes: Array
+    modified: Array
+    changed: Array
+    inodes: Array
+    links: Array
+
+    @property
+    def versions(self) -> pa.Array:
+        """As `storage.stat` gives them."""
+        return numbers_joined(self.modified, self.changed)
 
 
 def read_files(paths: pa.Array, sizes: Array) -> pa.Array:
@@ -56,16 +72,18 @@ def read_files(paths: pa.Array, sizes: Array) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(paths), buffers)
 
 
+def statuses(paths: pa.Array) -> Statuses:
+    found = np.full((len(Statuses._fields), len(paths)), -1, np.int64)
+    if hasattr(_LIBC, "statx"):
+        (statx,), name = addresses_in(_LIBC, "statx"), np.empty(_PATH_BYTES, np.uint8)
+        _stat(statx, *strings_of(paths), name, np.empty(_STATUS_BYTES, np.uint8), found)
+    return Statuses(*found)
+
+
 def are_unchanged(paths: pa.Array, sizes: Array, versions: pa.Array) -> Mask:
     """True where `storage.stat` would surely find this size and version."""
-    if not hasattr(_LIBC, "statx"):
-        return np.zeros(len(paths), bool)
-    (statx,), name = addresses_in(_LIBC, "statx"), np.empty(_PATH_BYTES, np.uint8)
-    found = np.full((3, len(paths)), -1, np.int64)
-    _stat(statx, *strings_of(paths), name, np.empty(_STATUS_BYTES, np.uint8), *found)
-    times = (arrays.from_numbers(one).cast(pa.large_string()) for one in found[1:])
-    now = pc.binary_join_element_wise(*times, arrays.from_texts(["-"])[0])
-    return (found[0] == sizes) & arrays.numbers_of(pc.equal(now.view(versions.type), versions))
+    now = statuses(paths)
+    return (now.sizes == sizes) & arrays.numbers_of(pc.equal(now.versions, versions))
 
 
 @helper
@@ -108,21 +126,22 @@ def _nanoseconds(status: Any, at: int) -> int:
     return int64(get_u64(status, at)) * 1_000_000_000 + int64(get_u32(status, at + 8))
 
 
-@kernel(INT, BYTES, INTS, OUT_BYTES, OUT_BYTES, OUT_INTS, OUT_INTS, OUT_INTS)
-def _stat(
-    statx: int,
-    paths: Any,
-    bounds: Any,
-    name: Any,
-    status: Any,
-    sizes: Any,
-    modified: Any,
-    changed: Any,
-) -> None:
-    for row in range(len(sizes)):
+@helper
+def _is_near(status: Any, at: int) -> bool:
+    """Whether a time's nanoseconds fit 64 bits."""
+    return -(1 << 33) < int64(get_u64(status, at)) < 1 << 33
+
+
+@kernel(INT, BYTES, INTS, OUT_BYTES, OUT_BYTES, types.int64[:, ::1])
+def _stat(statx: int, paths: Any, bounds: Any, name: Any, status: Any, found: Any) -> None:
+    for row in range(len(bounds) - 1):
         path = _spell(name, paths, bounds[row], bounds[row + 1])
         failed = int32(call(statx, (_HERE, path, 0, _WANTED, address(status, 0))))
-        if not failed and get_u32(status, 0) & _WANTED == _WANTED:
-            sizes[row] = get_u64(status, _SIZE)
-            modified[row] = _nanoseconds(status, _MODIFIED)
-            changed[row] = _nanoseconds(status, _CHANGED)
+        if failed or get_u32(status, 0) & _WANTED != _WANTED:
+            continue
+        if _is_near(status, _MODIFIED) and _is_near(status, _CHANGED):
+            found[0, row] = get_u64(status, _SIZE)
+            found[1, row] = _nanoseconds(status, _MODIFIED)
+            found[2, row] = _nanoseconds(status, _CHANGED)
+            found[3, row] = get_u64(status, _INODE)
+            found[4, row] = get_u32(status, _LINKS)

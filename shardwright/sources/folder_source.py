@@ -15,7 +15,7 @@ from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
 from shardwright.sources.units import Units
 
-_SAMPLED_FILES = 32
+SAMPLED_FILES = 32
 _SAMPLED_FOLDERS = 25_000
 
 
@@ -61,6 +61,14 @@ class FolderSource(Source):
     def is_record(self, listed: Listed) -> bool:
         return listed.given or self.has_suffix(listed.name)
 
+    def speaks_for_others(self, listed: Listed) -> bool:
+        """Whether this shows that every file of its folder and suffix is a record."""
+        return False
+
+    def places_by_folder(self, judged: Any) -> bool:
+        """Whether the units of one folder differ only in their name and their file."""
+        return False
+
     @abstractmethod
     def judge(self, census: FolderCensus) -> Any:
         """What `units` must know of the folders."""
@@ -88,7 +96,7 @@ class FolderSource(Source):
             records, others = list[str](), list[str]()
             for one in run:
                 marks.append(is_record := self.is_record(one))
-                if len(sample := records if is_record else others) < _SAMPLED_FILES:
+                if len(sample := records if is_record else others) < SAMPLED_FILES:
                     sample.append(one.name.rpartition("/")[2])
                 census.aliases.add(one.alias)
                 if not is_record:
@@ -104,4 +112,4 @@ class FolderSource(Source):
 
 def _sample(samples: dict[str, list[str]], folder: str, names: list[str]) -> None:
     if names and (folder in samples or len(samples) < _SAMPLED_FOLDERS):
-        samples[folder] = [*samples.get(folder, ()), *names][:_SAMPLED_FILES]
+        samples[folder] = [*samples.get(folder, ()), *names][:SAMPLED_FILES]

@@ -1,6 +1,5 @@
 """From the user's SOURCE arguments to a listing: its files, and the kinds that they are of."""
 
-import functools
 import itertools
 import os
 import re
@@ -10,12 +9,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright import storage
 from shardwright.codecs.signatures import SOUND_SUFFIXES, SUFFIXES
-from shardwright.dataset.listing import LeftOut, Reach, Walk, Walked
+from shardwright.dataset.clutter import LeftOut, doubles
+from shardwright.dataset.file_columns import FileColumns, Walked, files_in
+from shardwright.dataset.listing import Reach, Walk
 from shardwright.dataset.table_folders import table_kind
 from shardwright.errors import SourceError, UsageError, count, some
+from shardwright.schemas import arrays, names
+from shardwright.schemas.arrays import Array
 from shardwright.sources.base import Listed, Source, suffix_of
 from shardwright.storage import File
 from shardwright.storage.archives.paths import leads_into_archive
@@ -40,17 +45,18 @@ class Kind:
     sample: list[Listed] = field(default_factory=list)
     """The first files, and the largest, since COCO's one may lie behind many small ones."""
 
+    def merge(self, later: "Kind") -> None:
+        self.files += later.files
+        self.sample += later.sample
+        if rest := self.sample[_SAMPLE_FILES - 1 :]:
+            self.sample[_SAMPLE_FILES - 1 :] = [max(rest, key=lambda one: one.file.size)]
+
 
 class Chunk(NamedTuple):
-    """A run of a listing, parked as columns."""
+    """A run of a listing, parked."""
 
-    columns: Callable[[], Any]
-    """The paths' numbers, the inodes, which are linked, and then the fields of `File`."""
+    columns: Callable[[], FileColumns]
     files: int
-
-    def found(self) -> Iterator[Walked]:
-        numbers, inodes, linked, *fields = self.columns()
-        return zip(numbers, map(File, *fields), inodes, linked, strict=True)
 
 
 @dataclass
@@ -73,27 +79,26 @@ class Listing:
     @classmethod
     def of(cls, reach: Reach, walk: Walk, park: Park) -> "Listing":
         listing = cls(reach, left_out=walk.left_out, reached=walk.reached)
-        listing._add(walk, park)
+        for found in walk.chunks(FILES_A_CHUNK):
+            listing._add(found, park)
         return listing
 
-    def _add(self, found: Iterable[Walked], park: Park) -> None:
-        remaining, start = iter(found), len(self.reach.shared)
-        while run := list(itertools.islice(remaining, FILES_A_CHUNK)):
-            numbers, files, inodes, linked = zip(*run, strict=True)
-            columns = numbers, inodes, linked, *zip(*files, strict=True)
-            self.chunks.append(Chunk(park(columns), len(run)))
-            self.has_links |= any(itertools.compress(inodes, linked))
-            for number, file in zip(numbers, files, strict=True):
-                ending = _ending(file.path.rpartition("/")[2])
-                if ending.startswith(".json"):
-                    ending = table_kind(file.path) or ending
-                kind = self.kinds.get(ending) or self.kinds.setdefault(ending, Kind())
-                kind.files += 1
-                if not file.path.isascii():
-                    _refuse_bytes_as_text(file.path, file.path[start:])
-                if kind.files <= _SAMPLE_FILES or file.size > kind.sample[-1].file.size:
-                    kind.sample[_SAMPLE_FILES - 1 :] = []
-                    kind.sample.append(self._listed(number, file))
+    def _add(self, found: FileColumns, park: Park) -> None:
+        self.chunks.append(Chunk(park(found), len(found)))
+        self.has_links |= bool(found.numbers("is_linked").any())
+        if not names.is_ascii(found.table["path"]):
+            for path in itertools.filterfalse(is_utf8, found.texts("path")):
+                _refuse_bytes_as_text(path, path[len(self.reach.shared) :])
+        (codes, endings), sizes, samples = _endings(found), found.numbers("size"), []
+        counts = np.bincount(codes).tolist()
+        for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1]):
+            rest = rows[_SAMPLE_FILES - 1 :]
+            largest = [rest[sizes[rest].argmax()]] if len(rest) else []
+            samples.append(np.array([*rows[: _SAMPLE_FILES - 1], *largest]))
+        listed = self.listed(found.take(np.concatenate(samples)))
+        for ending, files, rows in zip(endings, counts, samples, strict=True):
+            kind = Kind(files, list(itertools.islice(listed, len(rows))))
+            self.kinds.setdefault(ending, Kind()).merge(kind)
 
     def merge(self, later: "Listing") -> None:
         self.chunks += later.chunks
@@ -101,30 +106,29 @@ class Listing:
         self.reached |= later.reached
         self.has_links |= later.has_links
         for ending, kind in later.kinds.items():
-            own = self.kinds.setdefault(ending, Kind())
-            own.files += kind.files
-            own.sample += kind.sample
-            if rest := own.sample[_SAMPLE_FILES - 1 :]:
-                own.sample[_SAMPLE_FILES - 1 :] = [max(rest, key=lambda one: one.file.size)]
+            self.kinds.setdefault(ending, Kind()).merge(kind)
 
     def settled(self, park: Park) -> "Listing":
         """Once every branch is in: without the second names of its files."""
-        self.reach.refuse_barren(self.reached)
-        if not (doubles := self.has_links and self.reach.doubles(self._alike(), self.left_out)):
+        reach = self.reach
+        reach.refuse_barren(self.reached)
+        alike = self._alike() if self.has_links else []
+        if not (seconds := doubles(alike, reach.shared, reach.roles, self.left_out)):
             return self
-        listing = Listing(self.reach, left_out=self.left_out)
-        found = itertools.chain.from_iterable(map(Chunk.found, self.chunks))
-        listing._add(itertools.filterfalse(doubles.__contains__, found), park)
+        listing = Listing(reach, left_out=self.left_out)
+        for found in (chunk.columns() for chunk in self.chunks):
+            if len(kept := np.flatnonzero([one not in seconds for one in found])):
+                listing._add(found.take(kept), park)
         return listing
 
     def _alike(self) -> list[Walked]:
         """The files that may share an inode, found with 8 bytes for each of the others."""
-        hashes = (map(hash, chunk.columns()[1]) for chunk in self.chunks)
+        hashes = (map(hash, chunk.columns().texts("inode")) for chunk in self.chunks)
         keys = np.fromiter(itertools.chain.from_iterable(hashes), np.int64, self.files)
         keys.sort()
-        shared = set(keys[1:][keys[1:] == keys[:-1]].tolist()) - {0}
+        shared = set(keys[1:][keys[1:] == keys[:-1]].tolist()) - {hash("")}
         chunks = self.chunks if shared else ()
-        return [one for chunk in chunks for one in chunk.found() if hash(one[2]) in shared]
+        return [one for chunk in chunks for one in chunk.columns() if hash(one.inode) in shared]
 
     @property
     def files(self) -> int:
@@ -134,7 +138,7 @@ class Listing:
         """Whether each name is a file's or a folder's."""
         left = [f"\0{name}/" for name in names]
         for chunk in self.chunks:
-            paths = "\0" + "/\0".join(map(self.reach.name_of, chunk.columns()[3])) + "/"
+            paths = "\0" + "/\0".join(map(self.reach.name_of, chunk.columns().texts("path"))) + "/"
             if not (left := [path for path in left if path not in paths]):
                 return True
         return False
@@ -144,8 +148,17 @@ class Listing:
 
     def __iter__(self) -> Iterator[Listed]:
         for chunk in self.chunks:
-            numbers, _, _, *fields = chunk.columns()
-            yield from map(self._listed, numbers, map(File, *fields))
+            yield from self.listed(chunk.columns())
+
+    def listed(self, found: FileColumns) -> Iterator[Listed]:
+        return map(self._listed, found.numbers("argument").tolist(), files_in(found.table))
+
+    def names_of(self, found: FileColumns) -> pa.Array:
+        """The `Listed.name` of each."""
+        if self.reach.opened:
+            return names.column_of_names(list(map(self.reach.name_of, found.texts("path"))))
+        shared = len(self.reach.shared.encode(errors="surrogatepass"))
+        return pc.binary_replace_slice(found.table["path"], 0, shared, b"")
 
     def _listed(self, number: int, file: File) -> Listed:
         reach = self.reach
@@ -195,11 +208,19 @@ def is_utf8(path: str) -> bool:
     return not re.search("[\ud800-\udfff]", path)
 
 
-def _ending(name: str) -> str:
-    return _ending_of(name[name.find(".") :]) if "." in name else ""
+def _endings(found: FileColumns) -> tuple[Array, list[str]]:
+    """Each file's place among the distinct endings, and those, as they first occur."""
+    bases = names.partition(found.table["path"], "/", from_end=True)[1]
+    codes, suffixes = names.coded(names.partition(bases, ".")[1])
+    endings = np.array([_ending_of(f".{one}") for one in suffixes], object)
+    is_json = np.array([one.startswith(".json") for one in endings])
+    column = names.column_of_names(endings.tolist()).take(arrays.from_numbers(codes))
+    if is_json.any():
+        each = zip(found.texts("path"), endings[codes], is_json[codes], strict=True)
+        column = names.column_of_names([(j and table_kind(p)) or end for p, end, j in each])
+    return names.coded(column)
 
 
-@functools.lru_cache(maxsize=1024)
 def _ending_of(suffixes: str) -> str:
     if _SEVEN_ZIP.search(suffixes):
         return ".7z"

@@ -11,12 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from shardwright.dataset.file_columns import FILE_COLUMNS, FileColumns, columns_of, files_in
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.names import (
+    bytes_of,
+    coded,
+    column_of_names,
+    from_bytes,
+    is_ascii,
+    names_in,
+    to_bytes,
+)
 from shardwright.sources.base import Piece, Unit
 from shardwright.storage import File
 
-_COLUMNS = ("name", "path", "size", "modified_ns", "version", "other_files", "layout")
+_COLUMNS = ("name", *FILE_COLUMNS, "other_files", "layout")
 """Those from `path` to `version` are of the first file. `layout` is the rest of a unit, as JSON."""
 
 
@@ -27,22 +37,23 @@ class Units:
     @classmethod
     def of(cls, units: Sequence[Unit]) -> Self:
         names, files, notes, splits, *others = zip(*units, strict=True)
-        paths, sizes, times, versions = zip(*[own[0] for own in files], strict=True)
         # Units that share these most often share the very objects.
         keys = list(zip(map(id, notes), splits, *(map(id, one) for one in others), strict=True))
         examples = dict(zip(keys, units, strict=True))
         layouts = {key: json.dumps(unit[2:]) for key, unit in examples.items()}
         columns = [
-            _column(names),
-            _column(paths),
-            arrays.from_numbers(np.array(sizes, np.uint64)),
-            # As text, since nanoseconds outgrow 64 bits in the year 2262.
-            _column(list(map(str, times))),
-            _column(versions),
-            _column([json.dumps(own[1:]) if len(own) > 1 else "" for own in files]),
-            _column([layouts[key] for key in keys]),
+            column_of_names(names),
+            *columns_of([own[0] for own in files]),
+            column_of_names([json.dumps(own[1:]) if len(own) > 1 else "" for own in files]),
+            column_of_names([layouts[key] for key in keys]),
         ]
         return cls(pa.RecordBatch.from_arrays(columns, _COLUMNS))
+
+    def for_files(self, examples: Array, names: pa.Array, files: FileColumns) -> Self:
+        """A unit for each file, like the one of these that is its example."""
+        rest = self.table.select(_COLUMNS[-2:]).take(arrays.from_numbers(examples))
+        columns = [names, *files.table.select(FILE_COLUMNS).columns, *rest.columns]
+        return type(self)(pa.RecordBatch.from_arrays(columns, _COLUMNS))
 
     @classmethod
     def joined(cls, parts: Iterable["Units"]) -> Self:
@@ -50,15 +61,11 @@ class Units:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(pa.ipc.open_stream(data).read_next_batch())
+        return cls(from_bytes(data))
 
     def to_bytes(self) -> bytes:
         """The same for the same units, which a pickle would not be."""
-        # A copy, since a slice would be written with the bytes that follow it.
-        table, sink = pa.concat_batches([self.table]), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_batch(table)
-        return sink.getvalue().to_pybytes()
+        return to_bytes(self.table)
 
     def take(self, places: Array) -> Self:
         return type(self)(self.table.take(arrays.from_numbers(places)))
@@ -76,11 +83,10 @@ class Units:
             yield Unit(name, files, *layouts[place][2:])
 
     def first_files(self) -> Iterator[File]:
-        times, sizes = map(int, self.texts("modified_ns")), self.sizes.tolist()
-        return map(File, self.texts("path"), sizes, times, self.texts("version"))
+        return files_in(self.table)
 
     def texts(self, column: str) -> list[str]:
-        return _texts(self.table[column])
+        return names_in(self.table[column])
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -98,9 +104,9 @@ class Units:
     @functools.cached_property
     def layouts(self) -> tuple[Array, list[Unit]]:
         """Each one's place among the distinct layouts, and those, as units of no name or file."""
-        coded = pc.dictionary_encode(self.table["layout"])
-        distinct = json.loads(f"[{','.join(_texts(coded.dictionary))}]")
-        return arrays.numbers_of(coded.indices), [Unit("", (), *fields) for fields in distinct]
+        places, texts = coded(self.table["layout"])
+        distinct = json.loads(f"[{','.join(texts)}]")
+        return places, [Unit("", (), *fields) for fields in distinct]
 
     @functools.cached_property
     def are_local(self) -> bool:
@@ -111,7 +117,7 @@ class Units:
     @property
     def is_ascii(self) -> bool:
         """Then the names and paths in `table` are spelled as the filesystem spells them."""
-        return all(bytes_of(self.table[name]).max(initial=0) < 128 for name in ("name", "path"))
+        return is_ascii(self.table["name"]) and is_ascii(self.table["path"])
 
 
 class Pieces(Sequence[Piece]):
@@ -178,25 +184,3 @@ def rows_in(pieces: Sequence[Piece]) -> int:
     if isinstance(pieces, Pieces):
         return int((pieces.stops - pieces.starts).sum())
     return sum(piece.stop - piece.start for piece in pieces)
-
-
-def bytes_of(column: pa.Array) -> Array:
-    """All of its texts, end to end."""
-    offsets = arrays.buffer_of(column, np.int64, extra=1)
-    return np.frombuffer(column.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-
-
-def _column(texts: Sequence[str]) -> pa.Array:
-    """Of bytes, since a file's name need not be valid Unicode."""
-    data = (whole := "".join(texts)).encode(errors="surrogatepass")
-    sized = texts if whole.isascii() else [one.encode(errors="surrogatepass") for one in texts]
-    offsets = arrays.offsets_from(np.fromiter(map(len, sized), np.int64, len(texts)))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
-
-
-def _texts(column: pa.Array) -> list[str]:
-    try:
-        return column.view(pa.large_string()).to_pylist()
-    except UnicodeDecodeError:
-        return [one.decode(errors="surrogatepass") for one in column.to_pylist()]

@@ -21,8 +21,9 @@ from shardwright.dataset.manifest import Manifest, Span
 from shardwright.records.parts import checksum
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
+from shardwright.schemas.names import bytes_of
 from shardwright.sources.base import Unit, reading
-from shardwright.sources.units import Units, bytes_of
+from shardwright.sources.units import Units
 from shardwright.storage import File
 
 SOURCES = "sources.jsonl.gz"

@@ -68,6 +68,12 @@ class ImageFolders(FolderSource):
     def is_record(self, listed: Listed) -> bool:
         return listed.given or self.has_suffix(listed.name) or self._looks_like_one(listed)
 
+    def speaks_for_others(self, listed: Listed) -> bool:
+        return self.has_suffix(listed.name)
+
+    def places_by_folder(self, judged: Any) -> bool:
+        return not judged[1]
+
     def needs_all_files(self, census: FolderCensus) -> bool:
         if split_lists.may_divide(census):
             return True
