@@ -10,6 +10,9 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
+from typing import Any, NamedTuple
 
 is_dedicated = False
 has_stranded_tensorflow = False
@@ -27,9 +30,23 @@ def dedicate() -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
+class _Postponer(NamedTuple):
+    names: frozenset[str]
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self.names else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
+
+
 @contextlib.contextmanager
-def importing(without: Iterable[str]) -> Iterator[None]:
-    """Makes packages look absent, so that a library skips its optional imports of them."""
+def importing(without: Iterable[str], later: Iterable[str] = ()) -> Iterator[None]:
+    """Makes packages look absent, so that a library skips its optional imports of them.
+
+    The modules in `later` are run only when something in them is first used.
+    """
+    sys.meta_path.insert(0, finder := _Postponer(frozenset(later)))
     hidden = [name for name in without if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     # Importing makes a million objects that live to the end, so collecting them is wasted.
@@ -39,6 +56,7 @@ def importing(without: Iterable[str]) -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        sys.meta_path.remove(finder)
         for name in hidden:
             del sys.modules[name]
 

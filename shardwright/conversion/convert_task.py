@@ -56,7 +56,8 @@ def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -
     ways = 1 if plan.split_rule == "strata" else reorder.first_fan_out(job, plan)
     if isinstance(task, Carry):
         return carry(job, plan, task, ways)
-    pieces, names, destination = task.pieces, plan.dealing.names, Destination(ways, task.nbytes)
+    pieces, names = task.pieces, plan.dealing.names
+    destination = Destination(ways, task.nbytes, task.nbytes / max(1, plan.estimated_bytes))
     dealt_as = {name: names[name] for name in pieces.units.names if name in names} if names else {}
     inputs = [pieces.digest, job.declared.features, job.options.source_settings, dealt_as]
     inputs += format_inputs(job, plan, destination)

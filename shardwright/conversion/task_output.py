@@ -32,6 +32,8 @@ class Destination(NamedTuple):
     ways: int = 0
     """How many buckets to spill into; 0 to write parts."""
     expected_bytes: int = 0
+    share: float = 1
+    """Of all the run's bytes, if that is known."""
 
 
 def part_format(job: Job, expected_bytes: int = 0) -> PartFormat:
@@ -62,11 +64,12 @@ class Attachments(contextlib.ExitStack):
         self._attachments: dict[str, tuple[str, storage.Sink]] = {}
         self._hashes: defaultdict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
 
-    def attach(self, kind: str, data: Any, durable: bool = True) -> None:
+    def attach(self, kind: str, data: Any) -> None:
+        """Not durable: one that a crash has damaged fails its checksum, and the task is redone."""
         if kind not in self._attachments:
             name = f"{uuid.uuid4().hex}.{kind}"
             path = storage.join(self._job.parts, name)
-            self._attachments[kind] = name, self.enter_context(storage.create(path, durable))
+            self._attachments[kind] = name, self.enter_context(storage.create(path, durable=False))
         name, sink = self._attachments[kind]
         sink.write(data)
         self._hashes[name].update(data)
@@ -108,7 +111,7 @@ class TaskOutput(Attachments):
         else:
             encoder = Encoder(plan.schema)
             self._writer = self.enter_context(PartWriter(encoder, job.parts, self._form))
-            self._gatherer = Gatherer(encoder.leaves)
+            self._gatherer = Gatherer(encoder.leaves, destination.share)
 
     def add(self, rows: pa.RecordBatch, witnesses: Sequence[Witness] = ()) -> None:
         if not len(rows):

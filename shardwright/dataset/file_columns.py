@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -71,6 +71,20 @@ class FileColumns:
     def __iter__(self) -> Iterator[Walked]:
         arguments, linked = (self.numbers(one).tolist() for one in ("argument", "is_linked"))
         return map(Walked, arguments, files_in(self.table), self.texts("inode"), linked)
+
+
+def in_chunks(found: Iterable[Walked | OnDisk], files: int) -> Iterator[list[Walked | OnDisk]]:
+    held, room = list[Walked | OnDisk](), files
+    for met in found:
+        while isinstance(met, OnDisk) and len(met.paths) > room:
+            yield [*held, met._replace(paths=met.paths[:room])]
+            met, held, room = met._replace(paths=met.paths[room:]), [], files
+        held.append(met)
+        if not (room := room - (len(met.paths) if isinstance(met, OnDisk) else 1)):
+            yield held
+            held, room = [], files
+    if held:
+        yield held
 
 
 def columns_of(files: Sequence[File]) -> list[pa.Array]:

@@ -23,7 +23,7 @@ from shardwright.dataset.clutter import (
     is_plain,
     why_not,
 )
-from shardwright.dataset.file_columns import FileColumns, OnDisk, Walked, inode_in
+from shardwright.dataset.file_columns import FileColumns, OnDisk, Walked, in_chunks, inode_in
 from shardwright.dataset.table_folders import Rule, head_of, is_span, marks_in, rules_in, table_kind
 from shardwright.errors import SourceError, is_passing
 from shardwright.storage import File, objects
@@ -151,18 +151,9 @@ class Walk:
 
     def chunks(self, size: int) -> Iterator[FileColumns]:
         """Each but the last has that many files."""
-        held, room = list[Walked | OnDisk](), size
         with _listing(self._reach.paths[0]):
-            for met in self._met():
-                while isinstance(met, OnDisk) and len(met.paths) > room:
-                    yield FileColumns.of([*held, met._replace(paths=met.paths[:room])])
-                    met, held, room = met._replace(paths=met.paths[room:]), [], size
-                held.append(met)
-                if not (room := room - (len(met.paths) if isinstance(met, OnDisk) else 1)):
-                    yield FileColumns.of(held)
-                    held, room = [], size
-            if held:
-                yield FileColumns.of(held)
+            # The walk goes on while the system is asked about the files so far.
+            yield from map_ahead(FileColumns.of, in_chunks(self._met(), size), 1)
 
     def _met(self) -> Iterator[Walked | OnDisk]:
         reach, seen = self._reach, defaultdict[str | None, set[str]](set)

@@ -20,6 +20,12 @@ from shardwright.errors import ShardwrightError, VerificationError, count
 from shardwright.schemas.documents import Compression, Document
 from shardwright.schemas.features.base import added_types
 
+_OTHER_APIS = (
+    *("__internal__", "compat", "distribute", "experimental", "feature_column", "lite", "mlir"),
+    *("profiler", "raw_ops", "saved_model", "summary", "test", "tpu", "train", "xla"),
+)
+"""Parts of TensorFlow that a proof hardly uses, and that take a quarter of its import."""
+
 
 class Claim(NamedTuple):
     """What a file is said to hold."""
@@ -122,7 +128,7 @@ def _check(types: Sequence[type], claim: Claim, advance: Advance) -> str | None:
 
 def _import_tensorflow() -> None:
     unused = ["keras", "jax", "pandas", "scipy", "h5py", "googleapiclient"]
-    with process.importing(without=unused):
+    with process.importing(unused, later=(f"tensorflow._api.v2.{one}" for one in _OTHER_APIS)):
         runtime.tensorflow()
         import shardwright.dataset.verification  # noqa: F401
 

@@ -26,10 +26,12 @@ from shardwright.schemas import arrays
 from shardwright.schemas.documents import Compression
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema
+from shardwright.storage.threads import map_ahead
 
 _MOST_COPIED_BYTES = 512 << 20
 _LONG_STRING = 1 << 10
-_PREFETCHED_BYTES = 64 << 20
+_AHEAD_BYTES = 64 << 20
+_BUFFER_BYTES = 256 << 10
 _building = threading.Lock()
 _huge_records = threading.Semaphore(max(1, (os.cpu_count() or 1) // 2))
 """Only half the cores prove those, since each is in memory three times."""
@@ -76,15 +78,16 @@ class Verifier:
         proven = None if claim.thorough else set[object]()
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
-        ahead = min(2, _PREFETCHED_BYTES // (batch_size * claim.record_bytes))
-        turn = contextlib.nullcontext() if ahead else _huge_records
+        batch_bytes = batch_size * claim.record_bytes
+        # Threads of its own, so that no core waits for the last shard. Each holds two batches.
+        threads = min(2, _AHEAD_BYTES // (3 * batch_bytes))
+        turn = contextlib.nullcontext() if batch_bytes <= _AHEAD_BYTES else _huge_records
         try:
-            with turn, tf.device("CPU"), self._batches(file, batch_size, ahead) as batches:
-                for serialized in batches:
-                    size = len(serialized)
-                    parsed = zip(self._parse(serialized), self._leaves, strict=True)
-                    columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
-                    found.add(digests.hash_records(columns, self._leaves, size))
+            with turn, tf.device("CPU"), self._batches(file, batch_size) as batches:
+                each = map_ahead(self._read, batches, threads) if threads else map(self._read, batches)
+                for columns, hashes in each:
+                    size = hashes.shape[1]
+                    found.add(hashes)
                     for index, proof in self._proofs.items():
                         proof.check(columns[index], records, proven)
                     differences += [
@@ -95,7 +98,7 @@ class Verifier:
                     records += size
                     advance(size)
                     # Or they would stay in memory beside the next batch.
-                    del serialized, parsed, columns
+                    del columns
         except frames.DamageError as error:
             return error.finding.removeprefix(f"{path} ")
         except (UndecodableError, tf.errors.OpError, _ShapeError) as error:
@@ -113,8 +116,16 @@ class Verifier:
             return f"has {file.size:,} bytes, not the {shard.bytes:,} that were written"
         return next(filter(None, differences), None)
 
+    def _read(self, serialized: Any) -> tuple[list[Column], arrays.Array]:
+        """A batch's columns, and their hashes."""
+        size = len(serialized)
+        with runtime.tensorflow().device("CPU"):
+            parsed = zip(self._parse(serialized), self._leaves, strict=True)
+            columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
+        return columns, digests.hash_records(columns, self._leaves, size)
+
     @contextlib.contextmanager
-    def _batches(self, file: storage.File, size: int, ahead: int) -> Iterator[Iterable[Any]]:
+    def _batches(self, file: storage.File, size: int) -> Iterator[Iterable[Any]]:
         """TensorFlow reads only local files here, so a large remote one is unframed for it."""
         tf = runtime.tensorflow()
         if storage.is_remote(file.path) and file.size > _most_copied():
@@ -126,9 +137,9 @@ class Verifier:
             return
         with storage.local_copy(file.path) as local:
             stored = tf.data.TFRecordDataset(
-                os.fsencode(local), self._compression, buffer_size=1 << 20
+                os.fsencode(local), self._compression, buffer_size=_BUFFER_BYTES
             )
-            yield stored.batch(size).prefetch(ahead).with_options(self._options)
+            yield stored.batch(size).with_options(self._options)
             storage.drop_cache(local)
 
     def _flatten(self, serialized: Any) -> list[dict[str, Any]]:

@@ -34,7 +34,8 @@ def by_size(parts: list[Part], shard_bytes: int) -> list[list[Cut]]:
     shards: list[list[Cut]] = []
     size = 0
     for part in parts:
-        near = part.bytes > shard_bytes * _NEAR and size > shard_bytes * _NEAR
+        is_near = size > shard_bytes * _NEAR
+        near = is_near and (part.bytes > shard_bytes * _NEAR or len(shards[-1]) == 1)
         if not shards or near or size + part.bytes / 2 > shard_bytes:
             shards.append([])
             size = 0

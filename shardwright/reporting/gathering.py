@@ -4,6 +4,7 @@ A sample merges as a sketch does, but costs one `take` a batch however many feat
 """
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,11 @@ from shardwright.schemas.targets import target_of
 MAX_CLASSES = 2000
 """A label with more is sampled like any other feature."""
 HEADER_SIZE_BYTES = 8
+MOST_TASKS_SAMPLED = 256
+_MERGED_BYTES = 4 << 20
+_FEWEST_RECORDS = 200
+_MOST_BYTES = 16 << 20
+"""Large records may pass `_MERGED_BYTES`, up to this, on their way to `_FEWEST_RECORDS`."""
 _SAMPLE_BYTES = 1 << 20
 _FILE_SAMPLE_BYTES = 4 << 20
 """Photos are large, and cost far more to check than to copy."""
@@ -29,7 +35,8 @@ _BULKY_FROM = 256
 
 
 class Gatherer:
-    def __init__(self, leaves: list[Leaf]) -> None:
+    def __init__(self, leaves: list[Leaf], share: float = 1) -> None:
+        """`share` is about how much of the span's bytes this task has."""
         self._records = self._label_changes = 0
         self._target = target_leaf(leaves)
         self._nulls = {column_name(leaf): 0 for leaf in leaves if leaf.may_be_absent}
@@ -40,8 +47,10 @@ class Gatherer:
         self._files = [(leaf, media) for leaf in leaves if (media := files_in(leaf))]
         self._formats = {leaf.key: Counter[str]() for leaf, _ in self._files}
         whole, *small = sampled_columns(leaves)
-        self._samplers = [_Sampler(whole, _FILE_SAMPLE_BYTES if self._files else _SAMPLE_BYTES)]
-        self._samplers += [_Sampler(columns, _SAMPLE_BYTES) for columns in small]
+        self._samplers = [
+            _Sampler(whole, _FILE_SAMPLE_BYTES if self._files else _SAMPLE_BYTES, share)
+        ]
+        self._samplers += [_Sampler(columns, _SAMPLE_BYTES, share) for columns in small]
 
     def add(self, records: pa.RecordBatch, split: str) -> None:
         self._records += len(records)
@@ -65,6 +74,11 @@ class Gatherer:
         samples = [sampler.finish() for sampler in self._samplers]
         counts = self._records, self._label_changes, self._nulls, self._classes, self._formats
         return as_buffers(*counts, samples)
+
+
+def merged_records(record_bytes: float) -> float:
+    """How many the sample of a whole span should hold."""
+    return max(_MERGED_BYTES / record_bytes, min(_FEWEST_RECORDS, _MOST_BYTES / record_bytes), 1)
 
 
 def as_buffers(
@@ -92,7 +106,9 @@ def as_buffers(
 class _Sampler:
     """Gives each record a random number, and keeps the lowest: as many as fit the budget."""
 
-    def __init__(self, columns: list[str], budget: int) -> None:
+    def __init__(self, columns: list[str], budget: int, share: float) -> None:
+        # Twice what the merge should ask for, since the share is an estimate.
+        self._share = 2 * max(share, 1 / MOST_TASKS_SAMPLED)
         self._columns, self._budget = columns, budget
         self._held: list[pa.RecordBatch] = []
         self._draws = np.zeros(0)
@@ -105,6 +121,7 @@ class _Sampler:
         self._bytes += pa.ipc.get_record_batch_size(records)
         record_bytes = max(1, self._bytes // self._records)
         room = max(self._budget // record_bytes, int(record_bytes <= _LARGEST_SAMPLED_RECORD))
+        room = min(room, math.ceil(self._share * merged_records(record_bytes)))
         if not self._held:
             # By content, so that a rerun draws the same records and other tasks draw others.
             first = records.select(range(min(8, records.num_columns))).slice(0, min(1, room))

@@ -13,7 +13,9 @@ from shardwright import storage
 from shardwright.reporting.gathering import (
     HEADER_SIZE_BYTES,
     MAX_CLASSES,
+    MOST_TASKS_SAMPLED,
     as_buffers,
+    merged_records,
     sampled_columns,
 )
 from shardwright.schemas import arrays
@@ -21,11 +23,6 @@ from shardwright.schemas.arrays import Array
 from shardwright.schemas.layout import Leaf
 from shardwright.storage.threads import map_ahead
 
-MOST_TASKS_SAMPLED = 256
-_MERGED_BYTES = 4 << 20
-_FEWEST_RECORDS = 200
-_MOST_BYTES = 16 << 20
-"""Large records may pass `_MERGED_BYTES`, up to this, on their way to `_FEWEST_RECORDS`."""
 _REMOTE_READERS = 64
 
 
@@ -97,8 +94,7 @@ def _quotas(records: Array, held: Array, held_bytes: int) -> Array:
         points = stretches / MOST_TASKS_SAMPLED * weights.sum()
         hits = np.searchsorted(np.cumsum(weights), points, side="right")
         weights = np.bincount(hits, minlength=len(weights))
-    record_bytes = held_bytes / held.sum()
-    wanted = max(_MERGED_BYTES / record_bytes, min(_FEWEST_RECORDS, _MOST_BYTES / record_bytes), 1)
+    wanted = merged_records(held_bytes / held.sum())
     rate = min(wanted / weights.sum(), (held / np.maximum(weights, 1))[weights > 0].min())
     ends = np.floor(np.cumsum(weights) * rate + random.random()).astype(np.int64)
     return np.minimum(np.diff(ends, prepend=0), held)

@@ -289,7 +289,7 @@ class _Spool(NamedTuple):
     closed: bool = False
 
     def write(self, data: Any) -> None:
-        self.files.attach(SPOOL, data, durable=False)
+        self.files.attach(SPOOL, data)
 
 
 class _NoRecordError(Exception):

@@ -28,7 +28,7 @@ class Direct(Runner):
             if process.is_dedicated:
                 if verifies:
                     stack.enter_context(proving.in_second_process(self.threads))
-                with quiet(), process.importing(without=_UNUSED):
+                with quiet(), process.importing(without=_UNUSED, later=["httplib2"]):
                     importlib.import_module("shardwright.transforms.conversion")
             yield
 
