@@ -1,5 +1,6 @@
 """The pass over the source: read, check against the schema, route, and write or spill."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ from shardwright.schemas.schema import Schema
 from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import column_of, refuse_changed, refuse_changed_units
 from shardwright.sources.preparing import as_prepared, read_prepared
-from shardwright.sources.tasks import Task
+from shardwright.sources.tasks import MOST_UNITS, Task
 from shardwright.sources.units import Pieces, remote_units
 from shardwright.storage import File
 
@@ -83,7 +84,8 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
     (source, pieces), total = _rows_of(job, plan, task), task.rows
     features = plan.schema.features | plan.helpers
     router = Router(plan, job.options, plan.dealing.names)
-    sampler, stored = Sampler(plan.schema, plan.leaves, total), as_prepared(plan.schema.features)
+    sampler = Sampler(plan.schema, plan.leaves, total, math.ceil(len(task.pieces) / MOST_UNITS))
+    stored = as_prepared(plan.schema.features)
     row_sampler = RowSampler(source, plan.schema, pieces)
     read = rejected = 0
     repairs, strata = Counter[str](), reorder.no_strata(plan)

@@ -271,16 +271,21 @@ def _tasks(
         size = tasks.task_bytes(stored, shard_bytes)
         # A function may take long over few bytes, and over a row far longer than skipping it does.
         size = min(size, max(stored // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
-        return tasks.plan_tasks(
-            extents, size, plan.row_overhead, limit, bool(job.map), plan.wire_share
-        )
+        sizing = tasks.Sizing(size, plan.row_overhead, bool(job.map), plan.wire_share)
+        return tasks.plan_tasks(extents, sizing, limit)
+    is_kept = not (plan.preparing_bytes or job.code) and stored >= plan.survey.nbytes
+    if is_kept and plan.files == plan.survey.rows and tasks.makes_whole_shards(stored, shard_bytes):
+        # Smaller tasks would write every byte twice: as a part, and then into its shard.
+        size = tasks.task_bytes(stored, shard_bytes)
+        sizing = tasks.Sizing(size, plan.row_overhead, True, counts_units=False)
+        return tasks.plan_tasks(extents, sizing, limit)
     row_bytes = plan.row_overhead + plan.preparing_bytes + _PREPARED_BYTES
     load = plan.rows * (plan.survey.nbytes // plan.survey.rows + row_bytes)
     files, shrinks = min(plan.files, plan.rows), load > 3 * stored
     # Parts of shrunken images are joined in any case, so they may as well be many and even.
     size = tasks.task_bytes(load + _FILE_BYTES * files, shard_bytes) // (4 if shrinks else 1)
     size = min(size, max(load // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
-    planned = tasks.plan_tasks(extents, size, row_bytes, limit, True)
+    planned = tasks.plan_tasks(extents, tasks.Sizing(size, row_bytes, True), limit)
     return (task._replace(nbytes=task.nbytes * stored // load) for task in planned)
 
 

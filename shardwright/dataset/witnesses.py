@@ -60,9 +60,10 @@ class Witness(NamedTuple):
 class Sampler:
     """Notes the first, the last and some other rows of one task."""
 
-    def __init__(self, schema: Schema, leaves: list[Leaf], rows: int) -> None:
+    def __init__(self, schema: Schema, leaves: list[Leaf], rows: int, times: int = 1) -> None:
+        """`times` multiplies the number of rows, for a task of very many files."""
         self._schema, self._random, self._seen = schema, random.Random(rows), 0
-        wanted = max(1, min(_MOST_ROWS, _CELLS // len(leaves)))
+        wanted = times * max(1, min(_MOST_ROWS, _CELLS // len(leaves)))
         drawn = self._random.sample(range(rows), min(rows, wanted))
         self._wanted = np.array([*dict.fromkeys([*[0, rows - 1] * (wanted > 2), *drawn])][:wanted])
         self._leaves = {(leaf.route, leaf.is_mask): index for index, leaf in enumerate(leaves)}
