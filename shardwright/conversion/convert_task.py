@@ -87,7 +87,7 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
     sampler = Sampler(plan.schema, plan.leaves, total, math.ceil(len(task.pieces) / MOST_UNITS))
     stored = as_prepared(plan.schema.features)
     row_sampler = RowSampler(source, plan.schema, pieces)
-    read = rejected = 0
+    read, rejected, is_intact = 0, 0, True
     repairs, strata = Counter[str](), reorder.no_strata(plan)
     with job.reading(remote_units(task.pieces)), TaskOutput(job, plan, destination) as output:
         for batch in read_prepared(source, pieces, features):
@@ -104,13 +104,14 @@ def _convert(job: Job, plan: Plan, task: Task | MappedTask, destination: Destina
             if len(strata):
                 strata += reorder.count_strata(plan, rows, output)
             read, rejected = read + len(good), rejected + len(good) - len(rows)
+            is_intact &= batch.is_intact
             job.watcher.advance(len(good))
             if rejected > job.options.budget(plan.rows) + _PATIENCE and read < total:
                 listed = [storage.join(job.parts, output.finish().attachments["rejected"])]
                 raise rejections.too_many(job, listed, rejected, plan.rows, complete=False)
         counts = Counter(read=read, rejected=rejected)
         closing = _closing_counts(job, plan, task, output, counts, repairs)
-        return output.finish(**closing, strata=strata.tolist())
+        return output.finish(is_intact, **closing, strata=strata.tolist())
 
 
 def _closing_counts(

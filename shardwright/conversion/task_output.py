@@ -165,12 +165,17 @@ class TaskOutput(Attachments):
         self._writer.add(records, split)
         self._gatherer.add(records, split)
 
-    def finish(self, **counts: Any) -> Receipt:
+    def finish(self, is_intact: bool = False, **counts: Any) -> Receipt:
         parts = self._writer.finish() if self._writer else []
         blocks = self._spill.finish() if self._spill else []
         done = Counter[str | None]()
         parts = [
-            one.model_copy(update={"witnesses": self._park(one.split, one.records, done)})
+            one.model_copy(
+                update={
+                    "witnesses": self._park(one.split, one.records, done),
+                    "is_intact": is_intact,
+                }
+            )
             for one in parts
         ]
         blocks = [one._replace(witnesses=self._park(None, one.rows, done)) for one in blocks]

@@ -150,7 +150,6 @@ def _join_and_prove(
         own = witness_files.read(job.parts, part.witnesses)
         witnesses += witness_files.within(own, start, stop, first)
         first += stop - start
-    claim = proving.Claim(
-        path, shard, plan.schema_spec, options.compression, size, witnesses=witnesses
-    )
+    claim = proving.Claim(path, shard, plan.schema_spec, options.compression, size)
+    claim = claim._replace(witnesses=witnesses, is_intact=all(one.is_intact for one in parts))
     return Proved(shard, proving.check(claim, advance), offsets)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardwright.dataset import runtime
 from shardwright.records.columns import Column, Strings
 from shardwright.schemas import arrays
+from shardwright.schemas.features.base import Proven
 from shardwright.schemas.layout import Leaf
 
 
@@ -25,7 +26,7 @@ class DecodingProof:
             prove, input_signature=signature, autograph=False
         ).get_concrete_function()
 
-    def check(self, column: Column, first_record: int, proven: set[object] | None) -> None:
+    def check(self, column: Column, first_record: int, proven: Proven | None) -> None:
         """`proven` lets the feature pass over kinds that have loaded. None decodes all."""
         leaf, stored = self._leaf, column.values
         values: Any

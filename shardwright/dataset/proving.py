@@ -38,6 +38,8 @@ class Claim(NamedTuple):
     thorough: bool = False
     """Has every JPEG decoded."""
     witnesses: Sequence[Witness] = ()
+    is_intact: bool = False
+    """Its files passed their strict check on the way in, which the digests extend to the shard."""
 
 
 class Verification(Document):

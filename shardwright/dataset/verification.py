@@ -24,6 +24,7 @@ from shardwright.records import digests, frames
 from shardwright.records.columns import Column, Strings
 from shardwright.schemas import arrays
 from shardwright.schemas.documents import Compression
+from shardwright.schemas.features.base import Proven
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema
 from shardwright.storage.threads import map_ahead
@@ -75,7 +76,7 @@ class Verifier:
         if file is None:
             return "is missing"
         found, records = digests.Digests(len(self._leaves)), 0
-        proven = None if claim.thorough else set[object]()
+        proven = None if claim.thorough else Proven(set(), claim.is_intact)
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
         batch_bytes = batch_size * claim.record_bytes
@@ -84,7 +85,9 @@ class Verifier:
         turn = contextlib.nullcontext() if batch_bytes <= _AHEAD_BYTES else _huge_records
         try:
             with turn, tf.device("CPU"), self._batches(file, batch_size) as batches:
-                each = map_ahead(self._read, batches, threads) if threads else map(self._read, batches)
+                each = (
+                    map_ahead(self._read, batches, threads) if threads else map(self._read, batches)
+                )
                 for columns, hashes in each:
                     size = hashes.shape[1]
                     found.add(hashes)

@@ -44,6 +44,8 @@ class Part(Document):
     digests: str
     marks_checksum: str | None = None
     witnesses: Address | None = None
+    is_intact: bool = False
+    """Whether all the batches of its task were."""
     stride: int = 1
     offsets: list[int] = Field(default_factory=list)
     """Where every `stride`th record starts, before compression."""

@@ -139,6 +139,8 @@ class Batch:
     repairs: list[Repair] = field(default_factory=list)
     referenced: list[tuple[int, File]] = field(default_factory=list)
     """Files read for a row besides its unit's own, as they were before reading."""
+    is_intact: bool = False
+    """Whether each value of its media `Prepared.is_intact`."""
 
     @property
     def source_rows(self) -> Array | None:

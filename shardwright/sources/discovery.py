@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,9 @@ from shardwright.schemas.features.struct import feature_at, with_each
 from shardwright.sources.base import Batch, Piece, Source
 from shardwright.sources.batches import read_batches
 from shardwright.sources.media_columns import Values, as_prepared, values_in, with_values
-from shardwright.sources.named_files import Locator
-from shardwright.sources.small_files import with_small_files
+from shardwright.sources.named_files import Locator, NamedFile
+from shardwright.sources.small_files import SmallFiles, with_small_files
+from shardwright.storage import File
 
 _MOST_UNCOMBINED = 16
 
@@ -51,7 +53,7 @@ def discover(
     findings, locator = Findings(seen=seen, reports_nulls=False), Locator(source, pieces)
     as_files = with_each(as_prepared(features), Media, lambda _, one: one.as_file())
     batches = read_batches(source, pieces, features)
-    for batch, files in with_small_files(batches, features, source, pieces):
+    for batch, files in with_small_files(batches, features, source, pieces, heads_suffice=True):
         for values in values_in(batch.columns, features):
             each = functools.partial(_each, locator, batch, values, files)
             if shown := source.discover(batch, values.feature, each):
@@ -79,17 +81,19 @@ def _each(
     locator: Locator,
     batch: Batch,
     values: Values,
-    files: pa.Array | None,
+    files: SmallFiles | None,
     look: Callable[[Cell], Any],
 ) -> Iterator[tuple[int, Any]]:
     """Bad values have no say here. The conversion names them."""
     cells_of = functools.cache(lambda: locator.cells_of(batch, values))
 
     def cells_at(row: int) -> list[Any]:
-        if files is None or (data := files[row].as_py()) is None:
+        if files is None or (data := files.contents[row].as_py()) is None:
             return cells_of()(row)
-        is_named = pa.types.is_large_string(values.array.type)
-        return [_Held(values.array[row].as_py(), data) if is_named else data]
+        if not pa.types.is_large_string(values.array.type):
+            return [data]
+        path = os.fsdecode(values.array.view(pa.large_binary())[row].as_py())
+        return [_Begun(File(path, int(files.sizes[row]), 0), data)]
 
     def look_at(row: int) -> list[tuple[int, Any]]:
         found = []
@@ -103,22 +107,21 @@ def _each(
         cells_of()
         looks = locator.ahead(look_at, len(batch.columns), whole=False)
     else:
-        looks = map(look_at, np.flatnonzero(values.feature.telling(files)).tolist())
+        looks = map(look_at, np.flatnonzero(values.feature.telling(*files)).tolist())
     for found in looks:
         yield from found
 
 
-class _Held(NamedTuple):
-    """A named file that has been read."""
+class _Begun(NamedFile):
+    """A file of the listing, whose start has been read."""
 
-    text: str
-    data: bytes
+    def __init__(self, file: File, start: bytes) -> None:
+        super().__init__(file.path, "", file)
+        self._start, self._size = start, file.size
 
     def head(self, size: int) -> bytes:
-        return self.data[:size]
-
-    def read(self) -> bytes:
-        return self.data
+        is_held = min(size, self._size) <= len(self._start)
+        return self._start[:size] if is_held else super().head(size)
 
 
 def _readable_rows(batch: Batch) -> pa.RecordBatch:
@@ -127,9 +130,9 @@ def _readable_rows(batch: Batch) -> pa.RecordBatch:
     return batch.columns.filter(arrays.from_numbers(readable)) if batch.problems else batch.columns
 
 
-def _blanks(files: pa.Array | None, values: Values) -> pa.Array:
+def _blanks(files: SmallFiles | None, values: Values) -> pa.Array:
     """Enough for the check to find the nulls."""
-    if files is not None and not files.null_count:
-        return files
+    if files is not None and not files.contents.null_count:
+        return files.contents
     cells = values.feature.cells(values.array)
     return column_of_files([None if cell is None else b"" for cell in cells])

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -82,7 +83,15 @@ def _outer_bytes(feature: Feature) -> float:
 
 
 def portion(batch: Batch, start: int, stop: int) -> Batch:
-    firsts = [0, *itertools.accumulate(origin.rows for origin in batch.origins)]
+    return next(portions(batch, [(start, stop)]))
+
+
+def portions(batch: Batch, bounds: Iterable[tuple[int, int]]) -> Iterator[Batch]:
+    firsts = [0, *itertools.accumulate(map(operator.itemgetter(2), batch.origins))]
+    return (_portion(batch, firsts, start, stop) for start, stop in bounds)
+
+
+def _portion(batch: Batch, firsts: list[int], start: int, stop: int) -> Batch:
     low, high = bisect.bisect_right(firsts, start) - 1, bisect.bisect_left(firsts, stop)
     origins = batch.origins[low:high]
     for run in {low, high - 1}:

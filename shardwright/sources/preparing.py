@@ -41,7 +41,8 @@ def read_prepared(
     source = dataclasses.replace(source, features=features)
     locator = Locator(source, pieces)
     batches = read_batches(source, pieces, features)
-    for batch, files in with_small_files(batches, features, source, pieces):
+    for batch, small in with_small_files(batches, features, source, pieces):
+        files = small.contents if small else None
         for ready, by_column in _prepared(batch, features, locator, files):
             source.complete(ready, by_column)
             yield ready
@@ -55,7 +56,7 @@ def _prepared(
     intact = None if files is None else found[0].feature.intact(files)
     if intact is not None and intact.all():
         columns = with_values(batch.columns, features, lambda _: files)
-        yield dataclasses.replace(batch, columns=columns), {}
+        yield dataclasses.replace(batch, columns=columns, is_intact=True), {}
         return
     is_read = files is not None and not files.null_count
     cells = [] if is_read else [locator.cells_of(batch, v) for v in found]
@@ -143,6 +144,7 @@ class _Part:
     def finish(self, whole: Batch, features: dict[str, Feature]) -> Batch:
         batch, found = portion(whole, self._start, self._start + self.rows), self._found
         batch.columns = with_values(batch.columns, features, self._column)
+        batch.is_intact = all(one.is_intact for own in self.prepared.values() for one in own if one)
         batch.problems = found.problems + batch.problems
         batch.repairs = found.repairs + batch.repairs
         batch.referenced = found.referenced + batch.referenced
@@ -158,7 +160,9 @@ class _Part:
             if isinstance(opened, BadValueError):
                 raise opened
             prepared = (
-                Prepared(opened) if fetched.is_intact else values.feature.prepare(opened, beside)
+                Prepared(opened, is_intact=True)
+                if fetched.is_intact
+                else values.feature.prepare(opened, beside)
             )
         except BadValueError as error:
             self._found.problems.append(Problem(self.rows, name, f"{fetched.subject}{error}"))

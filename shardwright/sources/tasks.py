@@ -4,7 +4,6 @@ import functools
 import itertools
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -105,7 +104,7 @@ class Task(NamedTuple):
         return _unpacked(self.packed)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=4)
 def _unpacked(packed: bytes) -> Pieces:
     """Kept, since each step of a task asks, and a task may have thousands of files."""
     return Pieces.from_bytes(pa.decompress(packed[8:], int.from_bytes(packed[:8]), "zstd"))
@@ -146,7 +145,9 @@ def plan_tasks(
     nbytes = units = 0
     for runs in each if limit is None else _limited(each, limit):
         first = 0
-        for at, (start, size) in enumerate(zip(runs.starts.tolist(), runs.nbytes.tolist(), strict=True)):
+        for at, (start, size) in enumerate(
+            zip(runs.starts.tolist(), runs.nbytes.tolist(), strict=True)
+        ):
             load = nbytes + unit_bytes * (units - 1)
             if units and (load + size / 2 > sizing.task_bytes or units >= most):
                 yield _task([*held, runs.part(slice(first, at))], nbytes)
@@ -200,7 +201,9 @@ def _task(held: list[_Runs], nbytes: int) -> Task:
     """With one piece for each unit, however many of its runs follow each other."""
     parts, bounds = [], []
     for units, own in itertools.groupby(held, lambda runs: runs.units):
-        places, starts, stops = (np.concatenate(one) for one in zip(*(runs[1:4] for runs in own), strict=True))
+        places, starts, stops = (
+            np.concatenate(one) for one in zip(*(runs[1:4] for runs in own), strict=True)
+        )
         begins = np.diff(places, prepend=-1) != 0
         parts.append(units.take(places[begins]))
         bounds.append([starts[begins], stops[np.roll(begins, -1)]])

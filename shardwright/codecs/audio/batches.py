@@ -23,9 +23,9 @@ def headers_of(files: pa.Array) -> tuple[Array, Array]:
     return headers, sizes
 
 
-def telling(files: pa.Array) -> Mask:
+def telling(heads: pa.Array, sizes: Array) -> Mask:
     """Of the plain WAVs of each form: the first, the shortest and the longest."""
-    (headers, sizes), tells = headers_of(files), np.ones(len(files), bool)
+    headers, tells = headers_of(heads)[0], np.ones(len(heads), bool)
     rows = np.flatnonzero(_are_whole(headers, sizes))
     _, kinds, counts = np.unique(headers["signature"][rows], False, True, True)
     for kind in np.flatnonzero(counts > 3):

@@ -11,7 +11,7 @@ from shardwright.codecs.audio import batches, reading, wav
 from shardwright.codecs.audio.wav import Form
 from shardwright.errors import SchemaError, suggest
 from shardwright.schemas import arrays
-from shardwright.schemas.features.base import Feature, Path, Shape, Spec
+from shardwright.schemas.features.base import Feature, Path, Proven, Shape, Spec
 from shardwright.schemas.features.media import (
     Asked,
     BadValueError,
@@ -38,6 +38,7 @@ _DIFFERENCES = {
 
 class Audio(Media):
     type: ClassVar[str] = "audio"
+    head_bytes: ClassVar[int] = wav.HEADER_BYTES
     family: ClassVar[str] = "audio"
 
     shape: Shape = (None, None)
@@ -132,8 +133,10 @@ class Audio(Media):
             found[getattr(cell, "text", f"a row ({len(found) + 1})")] = form
         return self._with(length, self.channels, found=found) if found else None
 
-    def telling(self, files: pa.Array) -> arrays.Mask:
-        return batches.telling(files) if type(self) is Audio else super().telling(files)
+    def telling(self, heads: pa.Array, sizes: arrays.Array) -> arrays.Mask:
+        return (
+            batches.telling(heads, sizes) if type(self) is Audio else super().telling(heads, sizes)
+        )
 
     def _peek(self, cell: Cell) -> tuple[Form, int | None]:
         if not isinstance(cell, np.ndarray):
@@ -256,14 +259,14 @@ class Audio(Media):
     def decoder(self, **load_options: Any) -> Callable[[Any], Any]:
         return self.decode
 
-    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
+    def unproven(self, stored: pa.Array, proven: Proven) -> Sequence[int]:
         """Only a header or a size can keep a file from loading, so one of each kind tells."""
         period = wav.MOST_BYTES if self.length else self.form_for(_USUAL).frame_bytes
         headers, sizes = batches.headers_of(stored)
         facts = zip(headers["signature"].tolist(), (sizes % period).tolist(), strict=True)
         kinds = {(id(self), *one): at for at, one in enumerate(facts)}
-        slots = sorted(at for kind, at in kinds.items() if kind not in proven)
-        proven.update(kinds)
+        slots = sorted(at for kind, at in kinds.items() if kind not in proven.kinds)
+        proven.kinds.update(kinds)
         return slots
 
     def prover(self) -> Callable[[Any], Any]:

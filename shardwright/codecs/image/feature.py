@@ -15,7 +15,15 @@ from pydantic import Field, field_validator, model_validator
 from shardwright.codecs.signatures import format_of
 from shardwright.errors import UsageError
 from shardwright.schemas import arrays, dtypes
-from shardwright.schemas.features.base import Feature, Path, Shape, Spec, Thumbnail, show_shape
+from shardwright.schemas.features.base import (
+    Feature,
+    Path,
+    Proven,
+    Shape,
+    Spec,
+    Thumbnail,
+    show_shape,
+)
 from shardwright.schemas.features.media import (
     Asked,
     BadValueError,
@@ -42,6 +50,7 @@ _UNKNOWN = (None, None, None)
 class Image(Media):
     type: ClassVar[str] = "image"
     family: ClassVar[str] = "image"
+    head_bytes: ClassVar[int] = 16 << 10
     load_options: ClassVar[tuple[str, ...]] = ("image_size",)
 
     shape: Shape = _UNKNOWN
@@ -177,10 +186,12 @@ class Image(Media):
 
         return headers.discover(self, each)
 
-    def telling(self, files: pa.Array) -> arrays.Mask:
+    def telling(self, heads: pa.Array, sizes: arrays.Array) -> arrays.Mask:
         from shardwright.codecs.image import batches
 
-        return batches.telling(files, self) if type(self) is Image else super().telling(files)
+        return (
+            batches.telling(heads, self) if type(self) is Image else super().telling(heads, sizes)
+        )
 
     def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
         """A size that the schema lets vary stays so, whatever the images showed."""
@@ -287,10 +298,10 @@ class Image(Media):
         settings = self.standalone_decoder()[2] | {"resize": resize}
         return lambda stored: decoding.decode_images(stored, settings)
 
-    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
+    def unproven(self, stored: pa.Array, proven: Proven) -> Sequence[int]:
         from shardwright.codecs.image import batches
 
-        return batches.unproven(stored, self, proven)
+        return batches.unproven(stored, self, proven.kinds)
 
     def prover(self) -> Callable[[Any], Any] | None:
         from shardwright.codecs.image import decoding

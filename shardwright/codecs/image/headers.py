@@ -15,7 +15,7 @@ from shardwright.codecs.image.raster import Raster, Size
 from shardwright.codecs.signatures import format_of
 from shardwright.schemas.features.media import BadValueError, Cell, Each
 
-_HEAD_BYTES = 16 << 10
+_HEAD_BYTES = Image.head_bytes
 
 
 class Sightings:

@@ -61,7 +61,8 @@ class Png(Raster):
 
     def check(self) -> None:
         file = column_of_files([self.data])
-        if not are_sound(file, np.ones(1, bool))[0]:
+        self.is_doubtful = not are_sound(file, np.ones(1, bool))[0]
+        if self.is_doubtful:
             self.pixels()
 
     def pixels(self, at_least: Size | None = None) -> Array:

@@ -48,7 +48,7 @@ def prepare(raster: Raster, image: Image) -> PreparedImage:
     is_mask = isinstance(image, Mask)
     is_intact = _is_intact(raster, image, geometry)
     value: bytes | Array
-    if is_intact and _keeps_alpha(raster, image):
+    if is_checked := is_intact and _keeps_alpha(raster, image):
         raster.check()
         value = raster.data
     else:
@@ -61,6 +61,7 @@ def prepare(raster: Raster, image: Image) -> PreparedImage:
     return PreparedImage(
         value,
         raster.repairs,
+        is_checked and not raster.is_doubtful,
         source_size=raster.size,
         orientation=raster.orientation,
         geometry=geometry,

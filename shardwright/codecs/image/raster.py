@@ -32,6 +32,8 @@ class Raster(ABC):
     """Its channels are neither grey nor colours, and none of them is alpha."""
     has_frames = False
     has_palette = False
+    is_doubtful = False
+    """`check` found it decodable, but not strictly as its format prescribes."""
     orientation = 1
     decodable: tuple[int, ...] = ()
     """The channel counts at which TensorFlow gives the right pixels."""

@@ -40,6 +40,15 @@ class Thumbnail(NamedTuple):
     height: int
 
 
+class Proven(NamedTuple):
+    """What is known of one shard's values while it is proved."""
+
+    kinds: set[Any]
+    """Those of which one has loaded. Each feature adds its own."""
+    are_intact: bool = False
+    """Whether these very bytes have passed their strict check already."""
+
+
 class Feature(BaseModel):
     """One named value of a record. A subclass registers itself under its `type`.
 
@@ -221,8 +230,8 @@ class Feature(BaseModel):
         """For `reader.py`: a module that needs only TensorFlow, its function, and its settings."""
         return None
 
-    def unproven(self, stored: pa.Array, proven: set[Any]) -> Sequence[int]:
-        """Which values the proof must decode. `proven` is its own, for one shard."""
+    def unproven(self, stored: pa.Array, proven: Proven) -> Sequence[int]:
+        """Which values the proof must decode."""
         return range(len(stored))
 
     def prover(self) -> Callable[[Any], Any] | None:

@@ -44,6 +44,8 @@ Beside = Callable[[], list[tuple["Media", Any]]]
 class Prepared:
     value: Content
     repairs: Sequence[str] = ()
+    is_intact: bool = False
+    """It passed the strict check that `Feature.unproven` would apply to it."""
 
 
 class Asked(NamedTuple):
@@ -93,6 +95,7 @@ class Media(Feature):
     family: ClassVar[str] = "file"
     """What the report calls it."""
     keeps_values: ClassVar[bool] = True
+    head_bytes: ClassVar[int] = 64 << 10
 
     folder: str | None = None
     """Where relative paths start, if not beside the table."""
@@ -115,9 +118,12 @@ class Media(Feature):
         """In place of `discover`. None if no value could be read."""
         return None
 
-    def telling(self, files: pa.Array) -> arrays.Mask:
-        """Of many small files, those that `discover_files` must see. The rest are like these."""
-        return np.ones(len(files), bool)
+    def telling(self, heads: pa.Array, sizes: Array) -> arrays.Mask:
+        """Of many small files, those that `discover_files` must see. The rest are like these.
+
+        It is given at least the first `head_bytes` of each.
+        """
+        return np.ones(len(heads), bool)
 
     def settle(self, path: Path, features: dict[str, Feature], asked: Asked) -> Self:
         """Once every feature has been discovered."""

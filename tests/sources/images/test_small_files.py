@@ -23,6 +23,7 @@ from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.png import are_sound
 from shardwright.errors import SchemaError
 from shardwright.records import local_files
+from shardwright.schemas.features.base import Proven
 from shardwright.schemas.features.media import column_of_files, column_of_paths
 from shardwright.sources import small_files, tasks
 from shardwright.storage import stat
@@ -101,7 +102,7 @@ def test_the_proof_passes_over_no_png_that_tensorflow_refuses():
 
     files = [GOOD, GOOD, *FAULTY.values(), *mutants(200)]
     refused = {slot for slot, file in enumerate(files) if not loads(file)}
-    decoded = set(image.unproven(column_of_files(files), set()))
+    decoded = set(image.unproven(column_of_files(files), Proven(set())))
     assert len(refused) > 200
     assert refused <= decoded
     assert 0 in decoded
