@@ -77,6 +77,41 @@ def leading_zeros(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(typing: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), build
+
+
+@intrinsic
+def count_ones(typing: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), build
+
+
+@intrinsic
+def bits_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A bit for each of 64 bytes, set if it lies from `low` to `high`. LLVM picks the vectors."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, zeros = ir.VectorType(_I8, 64), ir.VectorType(_I32, 64)(None)
+
+        def repeated(byte: Any) -> Any:
+            one = builder.insert_element(vector(None), byte, _I32(0))
+            return builder.shuffle_vector(one, one, zeros)
+
+        address, (low, high) = _address(context, builder, data, *arguments[:2]), arguments[2:]
+        values = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        above, span = builder.sub(values, repeated(low)), repeated(builder.sub(high, low))
+        return builder.bitcast(builder.icmp_unsigned("<=", above, span), _I64)
+
+    return types.uint64(data, types.int64, types.uint8, types.uint8), build
+
+
+@intrinsic
 def swap_bytes(typing: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bswap(arguments[0])

@@ -131,6 +131,12 @@ def get_u64(data: Any, at: int) -> Any:
 
 
 @helper
+def bits_between(data: Any, at: int, low: int, high: int) -> Any:
+    _within(data, at, 64)
+    return intrinsics.bits_between(data, at, uint8(low), uint8(high))
+
+
+@helper
 def copy(out: Any, at: int, data: Any, start: int, size: int) -> int:
     # Most keys and values are short, and two overlapping words beat a call to memcpy.
     if 8 <= size <= 16:

@@ -94,7 +94,7 @@ def _footer(
             header, at = int64(data[uint64(at)]), at + 1
             last, kind = last + (header >> 4), header & 15
             way = parent << 8 | last
-            if header < 16 or last > 255 or way == _ENCRYPTION or way == _OTHER_FILE:
+            if header < 16 or last > 255 or way in (_ENCRYPTION, _OTHER_FILE):
                 return False
             if (way == _ROWS and header != 16 | _I64) or (way == _GROUP and header != 16 | _LIST):
                 return False

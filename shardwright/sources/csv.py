@@ -154,7 +154,7 @@ class Csv(RangedSource):
             first = bisect.bisect_right(note.marks, start, key=lambda mark: mark[0]) - 1
             dialect, position = Dialect(*note.dialect), note.marks[first][0]
             with self._opened(unit) as file:
-                blocks = _blocks(file, dialect, note.marks[first:])
+                blocks = _blocks(file, dialect, note.marks[first:], stop)
                 while position < stop and (block := next(blocks, None)):
                     cells, misfits, *_ = csv_rows.parse(dialect, block)
                     if signs := self._long_delimiter:  # A quoted cell may hold them.
@@ -284,12 +284,18 @@ def _refusal(unit: Unit, why: str) -> SourceError:
     )
 
 
-def _blocks(file: pa.NativeFile, dialect: Dialect, marks: list[tuple[int, int]]) -> Iterator[bytes]:
-    for (_, start), (_, stop) in itertools.pairwise(marks):
-        if stop - start <= 2 * BLOCK_BYTES:
+def _blocks(
+    file: pa.NativeFile, dialect: Dialect, marks: list[tuple[int, int]], last_row: int
+) -> Iterator[bytes]:
+    size, start = arrays.batch_bytes(len(dialect.header)), marks[0][1]
+    for row, stop in marks[1:]:
+        if stop - start + BLOCK_BYTES // 2 <= size and row < min(last_row, marks[-1][0]):
+            continue
+        if stop - start <= size + BLOCK_BYTES:
             yield file.read_at(stop - start, start)
         else:
-            yield from (block for _, block in csv_rows.blocks(file, dialect, start, stop))
+            yield from (block for _, block in csv_rows.blocks(file, dialect, start, stop, size))
+        start = stop
 
 
 def _typed(

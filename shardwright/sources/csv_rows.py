@@ -6,9 +6,9 @@ match the grammar of their quoting.
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ import pyarrow.compute as pc
 
 from shardwright.errors import count
 from shardwright.schemas import arrays, numerals
+
+if TYPE_CHECKING:
+    from shardwright.records.csv_cells import Grid
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
@@ -148,8 +151,10 @@ def _end_of_rows(data: bytes, dialect: Dialect) -> int:
         b'"' not in data and dialect.quoting not in ("backslash", COPY)
     ):
         return end
-    if dialect.quoting == "double" and dialect.occurs(STRICT, data[:end]):
-        return end
+    if dialect.quoting == "double":
+        whole = data[:end]
+        if bare_grid(dialect, whole) or dialect.occurs(STRICT, whole):
+            return end
     rows = re.match(_grammar(dialect)[0], data)
     return rows.end() if rows else 0
 
@@ -198,13 +203,38 @@ def _fully_escaped(dialect: Dialect, block: bytes) -> bytes:
     return re.sub(rb'((?:[^\\]++|\\["\\])*+)(\\|\Z)', rb"\1\2\2", block)
 
 
-def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells:
+def _grid(dialect: Dialect, text: bytes) -> "Grid | None":
+    if len(text) < _LONG_BLOCK or (dialect.quoting in ESCAPING and b"\\" in text):
+        return None
+    from shardwright.records.csv_cells import grid_of
+
+    return grid_of(text, dialect.sign, len(dialect.header), _has_quotes(dialect, text))
+
+
+def bare_grid(dialect: Dialect, block: bytes) -> "Grid | None":
+    """If the rows are usual, and their cells are what `parse` gives but for their quotes."""
+    is_bare = not (dialect.is_padded or dialect.nulls or dialect.delimiter == ALIGNED)
+    grid = _grid(dialect, block) if is_bare else None
+    return None if not grid or grid.has_empty_rows else grid
+
+
+def texts_of(grid: "Grid", columns: Sequence[int]) -> list[pa.Array]:
+    texts = grid.texts(columns) if columns else []
+    return list(map(_null_if_empty, texts)) if grid.has_quotes else texts
+
+
+def refuse_other_encodings(block: bytes) -> None:
     if not block.isascii():
         block.decode()  # Arrow's own complaint would name a row of the block, not of the file.
+
+
+def parse(dialect: Dialect, block: bytes, most_misfits: float = np.inf) -> Cells:
+    refuse_other_encodings(block)
     text, keeps_blanks = plain(dialect, block), "" in dialect.nulls
     columns, invalid = _read(dialect, text, most_misfits)
     # An empty cell in quotes is null too, but makes a row: it is how pandas writes a lone null.
-    filled = functools.reduce(np.logical_or, map(arrays.validity, columns)) | keeps_blanks
+    telling = [one for one in columns if not one.null_count][:1] or columns
+    filled = functools.reduce(np.logical_or, map(arrays.validity, telling)) | keeps_blanks
     lines, empties = len(filled) + len(invalid), 0
     if len(columns) > 1 and not filled.all():
         # Arrow gives the same for an empty line as for `,,`, which is a row of nulls.
@@ -262,12 +292,8 @@ def _read(
     dialect: Dialect, block: bytes, most_misfits: float, skips_empty_lines: bool = False
 ) -> tuple[list[pa.Array], dict[int, int]]:
     """The rows of the header's width, and the place and width of each other, 0 if it is blank."""
-    is_escaped = dialect.quoting in ESCAPING and b"\\" in block
-    if len(block) >= _LONG_BLOCK and not (is_escaped or skips_empty_lines):
-        from shardwright.records.csv_cells import split
-
-        if columns := split(block, dialect.sign, len(dialect.header), _has_quotes(dialect, block)):
-            return columns, {}
+    if not skips_empty_lines and (grid := _grid(dialect, block)):
+        return grid.texts(range(len(dialect.header))), {}
     from pyarrow import csv
 
     names, invalid = [str(column) for column in range(len(dialect.header))], {}

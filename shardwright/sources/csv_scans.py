@@ -67,6 +67,13 @@ class Stretch(NamedTuple):
 
 
 def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) -> RowFacts:
+    if grid := csv_rows.bare_grid(dialect, block):
+        csv_rows.refuse_other_encodings(block)
+        return RowFacts(
+            csv_types.guess_each(grid, dialect.delimiter),
+            dict.fromkeys(_signs(dialect, block, grid.has_broken_cells), offset),
+            ((grid.rows, len(block)),),
+        )
     cells, misfits, blanks, empties = csv_rows.parse(dialect, block, most_misfits)
     fitting = np.ones(len(cells), bool)
     fitting[list(misfits)] = False
@@ -81,7 +88,8 @@ def examine(dialect: Dialect, most_misfits: float, offset: int, block: bytes) ->
     )
 
 
-def _signs(dialect: Dialect, block: bytes) -> Iterator[str]:
+def _signs(dialect: Dialect, block: bytes, has_broken_cells: bool | None = None) -> Iterator[str]:
+    """`has_broken_cells` is given if the quotes are known to follow RFC 4180."""
     patterns = {}
     if b"\\" in block:
         patterns["escape"] = "ESCAPE"
@@ -97,7 +105,9 @@ def _signs(dialect: Dialect, block: bytes) -> Iterator[str]:
             patterns["needless quotes"] = rf'{_OPENS}[^",SEP\r\n]+"{_ENDS}'
         elif dialect.quoting == "none":
             patterns["quoted cell"] = rf'{_OPENS}([^"SEP\r\n]*|[^SEP\r\n]*"){_ENDS}'
-        if dialect.quoting == "double" and not dialect.occurs(_ONE_LINE_CELLS, block + b"\n"):
+        if dialect.quoting == "double" and has_broken_cells is not None:
+            yield from ["line break"] * has_broken_cells
+        elif dialect.quoting == "double" and not dialect.occurs(_ONE_LINE_CELLS, block + b"\n"):
             yield "line break" if dialect.occurs(csv_rows.STRICT, block + b"\n") else "bare quote"
     yield from (sign for sign, pattern in patterns.items() if dialect.occurs(pattern, block))
 

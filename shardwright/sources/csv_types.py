@@ -1,9 +1,12 @@
 """The type of a CSV column: a number only where no cell would lose anything by it."""
 
 import contextlib
+import functools
+import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +15,18 @@ import pyarrow.compute as pc
 from shardwright.schemas import arrays, casting, numerals
 from shardwright.schemas.dtypes import parse as parse_dtype
 from shardwright.schemas.features import NULL, Feature, Tensor
+from shardwright.sources import csv_rows
 
-NULL_WORDS = r"(?i:na|n/a|#n/a|<na>|null)|\\N"
+if TYPE_CHECKING:
+    from shardwright.records.csv_cells import Grid
+    from shardwright.records.csv_forms import Reader
+
+_NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "null")
+NULL_WORDS = rf"(?i:{'|'.join(_NULL_WORDS)})|\\N"
 """Null in a column of another type than text."""
 DECIMAL_COMMA = "comma"
 THOUSANDS = "thousands"
-"""Text unless a dtype is declared: 1.200 between semicolons, or 1,5 anywhere else."""
+"""Text unless a dtype is declared: 1.200 between semicolons, 1,5 anywhere else, or 12E3."""
 _GAPS = "gaps"
 """Nothing but null words, so that other files tell whether they are text."""
 _NUMBERS = ("int64", "float64", DECIMAL_COMMA)
@@ -33,6 +42,8 @@ _PATTERNS = {
 _SHORT_WHOLES = r"0|-?[1-9]\d{0,14}"
 _LONG_COLUMN = 200
 _MAYBE_THOUSANDS = r"-?([1-9]\d{0,2}[,.]\d{3}|\d+)"
+_MAYBE_IDS = r"-?\d+([eE]\d+)?"
+"""As 12E3, a well on a plate. Printers of floats put a point or a sign in theirs."""
 _NUMBER_LIKE = r"[-+]?[$\x{20ac}\x{a3}]? ?[1-9\.][\d., '\x{a0}]* ?[%\x{20ac}]?|-?0([.,]\d+)?"
 _GLANCE = 200
 _STARTS_A_WORD = np.isin(np.arange(256), list(b"nN#<\\ "))
@@ -104,16 +115,52 @@ class Guess:
         return feature if dtypes and kind == _GAPS else self.feature([])
 
 
+def guess_each(grid: "Grid", delimiter: str) -> list[Guess]:
+    """Only the columns that the kernel does not vouch for are gathered."""
+    known = [_vouched(form, delimiter) for form in _forms().of_grid(grid)]
+    others = iter(csv_rows.texts_of(grid, [at for at, one in enumerate(known) if not one]))
+    return [one or guess(next(others), delimiter) for one in known]
+
+
+@functools.cache
+def _forms() -> "Reader":
+    from shardwright.records.csv_forms import Reader
+
+    letters = (zip(word, word.upper(), strict=True) for word in _NULL_WORDS)
+    words = {"".join(one) for pairs in letters for one in itertools.product(*pairs)}
+    return Reader([*words, "\\N"], _GLANCE)
+
+
+@functools.cache
+def _vouched(form: int, delimiter: str) -> Guess | None:
+    from shardwright.records import csv_forms as forms
+
+    has_words = bool(form & forms.NULL_WORDS)
+    gaps = Guess(
+        has_nulls=bool(form & forms.NULLS), has_null_words=has_words, is_tidy=not has_words
+    )
+    values = functools.partial(replace, gaps, has_values=True)
+    if not form & forms.VALUES:
+        return gaps
+    if form & forms.WHOLE:
+        return values(kinds=frozenset(_NUMBERS), has_digits=True)
+    if form & forms.PRINTED and delimiter != ";":
+        return values(kinds=frozenset(["float64"]), has_fractions=True, has_digits=True)
+    if form & forms.TRUTH:
+        return values(kinds=frozenset(["bool"]))
+    return values(kinds=frozenset(), is_tidy=False) if form & forms.TEXT else None
+
+
 def guess(column: pa.Array, delimiter: str) -> Guess:
     cells, has_nulls = column.drop_null(), column.null_count > 0
     is_printed = False
     if len(cells) > _LONG_COLUMN and cells.type == pa.string():
-        from shardwright.records import csv_cells
+        from shardwright.records import csv_forms as forms
 
-        if (form := csv_cells.form_of(cells)) == csv_cells.WHOLE:
-            return Guess(frozenset(_NUMBERS), True, has_nulls, has_digits=True)
-        if (is_printed := form == csv_cells.PRINTED) and delimiter != ";":
-            return Guess(frozenset(["float64"]), True, has_nulls, False, True, True)
+        form = _forms().of_cells(cells)
+        if not form & forms.NULLS and (known := _vouched(form, delimiter)):
+            return replace(known, has_nulls=has_nulls)
+        is_printed = form & (forms.PRINTED | forms.NULLS | forms.NULL_WORDS) == forms.PRINTED
     # A glance rules out most kinds, so that a column is matched against one pattern.
     if not len(glance := _values(cells[:_GLANCE])) and not len(glance := _values(cells)):
         return Guess(has_nulls=has_nulls, has_null_words=len(cells) > 0, is_tidy=not len(cells))
@@ -141,6 +188,8 @@ def guess(column: pa.Array, delimiter: str) -> Guess:
             odd = _without(values, _PATTERNS["int64"])
             continue
         in_doubt |= is_foreign
+        if is_real and all(_all(one, _MAYBE_IDS) for one in (glance, values)):
+            in_doubt = in_doubt or not _all(values, r"-?\d+")
         spoiler = _first(_without(values, _PATTERNS["int64"])) if in_doubt else ""
         has_digits = kind == "int64" or (
             is_real and not all(_all(one, r"\D*") for one in (glance, values))

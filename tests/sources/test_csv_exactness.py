@@ -338,3 +338,13 @@ def test_the_options_reach_the_reader_and_a_column_left_out_reaches_no_file(tmp_
     assert [line["row"] for line in rejections(out)] == [2]
     assert "SECRET" not in repr(result)
     assert not [one for one in out.rglob("*") if one.is_file() and b"SECRET" in one.read_bytes()]
+
+
+def test_ids_that_look_like_powers_of_ten_stay_text_unless_declared(read):
+    assert read("well\n12E3\n1234\n") == {"well": ["12E3", "1234"]}
+    assert read("x\n12E3\n1234\n", features={"x": {"dtype": "float64"}}) == {"x": [12e3, 1234]}
+    assert read("x,y,z\n12E3,1e+3,1e-3\n0.5,1,1\n") == {
+        "x": [12e3, 0.5],
+        "y": [1e3, 1],
+        "z": [1e-3, 1],
+    }
