@@ -59,16 +59,14 @@ _FLOATS, _SHORTS, _PLANES = types.float32[::1], types.int16[::1], types.int64[:,
 
 def shrunk(file: bytes, height: int, width: int) -> Array | None:
     """RGB of YCbCr, or grey. None unless `jpeg_scans.are_whole` would vouch for the file."""
-    data, frame, planes = (
-        np.frombuffer(file, np.uint8),
-        new_frame(),
-        np.zeros((3, _FIELDS), np.int64),
-    )
+    # Large arrays are zeroed in the kernels, since `np.zeros` would hand the GIL over.
+    data, frame = np.frombuffer(file, np.uint8), new_frame()
+    planes = np.empty((3, _FIELDS), np.int64)
     if not (kept := _lay_out(data, frame, height, width, planes)):
         return None
     channels, rows = int(frame[COMPONENTS]), int(planes[:, _ROWS].max())
     pixels = np.empty((height, width, channels), np.uint8)
-    bits, coefficients = np.empty(len(file) + SLACK, np.uint8), np.zeros(kept, np.int16)
+    bits, coefficients = np.empty(len(file) + SLACK, np.uint8), np.empty(kept, np.int16)
     room = np.empty(pixels.size + 2 * rows * width, np.float32)
     given = (*new_lookups(), bits, planes, coefficients, room, height, width, pixels.reshape(-1))
     return pixels if _shrink(data, frame, *given) else None
@@ -87,7 +85,7 @@ def _extent(frame: Any, component: int, side: int, blocks: int) -> float:
 @kernel(BYTES, OUT_INTS, INT, INT, _PLANES, returns=INT)
 def _lay_out(data: Any, frame: Any, height: int, width: int, planes: Any) -> int:
     """Gives the number of coefficients that are kept."""
-    size = 0
+    size, planes[:] = 0, 0
     for one in range(frame[COMPONENTS] if read_frame(data, 0, len(data), frame) else 0):
         plane, quants = planes[one], frame[QUANTS + one]
         down = min(8, math.ceil(8 * _MARGIN * height / _extent(frame, one, HEIGHT, DOWN)))
@@ -221,6 +219,7 @@ def _shrink(
 ) -> bool:
     if not make_lookups(data, frame, lookups, made_of):
         return False
+    coefficients[:] = 0
     if not each_interval(_decode, data, len(data), frame, bits, (lookups, planes, coefficients)):
         return False
     area = height * width
