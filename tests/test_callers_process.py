@@ -85,3 +85,17 @@ def test_a_forked_child_converts_and_verifies_after_its_parent(seen):
     assert seen["child"] == [[1, 1], [1, 1]]
     assert "cannot be read by TensorFlow" in seen["damaged"]
     assert 'get_context("spawn")' in seen["load"]
+
+
+def test_a_caller_without_tensorflow_has_its_first_run_proved_in_a_second_process(tmp_path):
+    program = """
+import sys, numpy as np, shardwright as sw
+from shardwright.records import kernels
+kernels.frame = lambda offsets, out: None
+try:
+    sw.convert(np.arange(3), "unframed")
+except sw.VerificationError as error:
+    print("tensorflow" in sys.modules, error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.startswith("False 1 of 1 shard failed verification")

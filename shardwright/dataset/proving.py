@@ -6,6 +6,7 @@ And after a fork, the parent's TensorFlow is of no use.
 
 import contextlib
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -54,8 +55,9 @@ class Verification(Document):
 
 def check(claim: Claim, advance: Advance) -> str | None:
     """What is wrong with the shard, if anything."""
-    if _second and all(map(_is_importable, added_types())):
-        return _second.check(claim, advance)
+    second = _second
+    if second and claim.path.startswith(second.folder) and all(map(_is_importable, added_types())):
+        return second.check(claim, advance)
     if process.has_stranded_tensorflow:
         return _helper_of(os.getpid()).check(claim, advance)
     from shardwright.dataset.verification import verifier_for
@@ -80,7 +82,8 @@ def verification_error(problems: list[str], shards: int, outcome: str = "") -> V
 
 
 class _SecondProcess:
-    def __init__(self, threads: int, log: IO[bytes]) -> None:
+    def __init__(self, threads: int, log: IO[bytes], folder: str = "") -> None:
+        self.folder = folder
         self.child, self._log = children.Child(__name__, threads, log), log
 
     def check(self, claim: Claim, advance: Advance) -> str | None:
@@ -99,6 +102,7 @@ class _SecondProcess:
 _second: _SecondProcess | None = None
 _helpers: dict[int, _SecondProcess] = {}
 _starting = threading.Lock()
+_first_run = threading.Lock()
 
 
 def _helper_of(pid: int) -> _SecondProcess:
@@ -110,11 +114,18 @@ def _helper_of(pid: int) -> _SecondProcess:
         return _helpers[pid]
 
 
+def spares_the_import() -> bool:
+    """For a caller without TensorFlow. Only once, as one with many runs is better off with it."""
+    can_start_python = bool(sys.executable) and not getattr(sys, "frozen", False)
+    return can_start_python and "tensorflow" not in sys.modules and _first_run.acquire(False)
+
+
 @contextlib.contextmanager
-def in_second_process(threads: int) -> Iterator[None]:
+def in_second_process(threads: int, folder: str = "") -> Iterator[None]:
+    """For the shards below `folder`, since a caller may have other runs in other threads."""
     global _second
     with tempfile.TemporaryFile() as log:
-        _second = second = _SecondProcess(threads, log)
+        _second = second = _SecondProcess(threads, log, folder)
         try:
             yield
         finally:

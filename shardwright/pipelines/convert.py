@@ -118,7 +118,7 @@ def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Wat
             job = with_spooled(job, items, in_process=job.on_one_machine)
         parking = runner.parking(job.scratch)
         job = job.with_sources_parked(parking).with_code_parked(parking)
-        with runner.started(job.options.verify):
+        with runner.started(job.options.verify, job.staging):
             if not isinstance(runner, runners.Direct):
                 return runner.run(build, watcher)
             # Only now, so that TensorFlow's process need not wait for the kernels' import.

@@ -16,6 +16,7 @@ from shardwright.records.columns import strings_of
 from shardwright.records.headers import first_alike, image_header_lengths
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Mask
+from shardwright.schemas.features.base import Proven
 from shardwright.schemas.features.media import BadValueError
 
 _PNG_SIDES = (slice(20, 24), slice(16, 20))
@@ -51,10 +52,15 @@ def intact(files: pa.Array, image: Image) -> Mask:
     return sound
 
 
-def unproven(files: pa.Array, image: Image, proven: set[Any]) -> list[int]:
+def unproven(files: pa.Array, image: Image, proven: Proven) -> list[int]:
     """All but the JPEGs, and the PNGs that pass the strict check, of a kind that has loaded."""
     lengths, (data, offsets) = image_header_lengths(files), strings_of(files)
-    firsts, is_png = first_alike(files, lengths), are_sound(files, lengths > 0)
+    firsts, is_png = first_alike(files, lengths), lengths > 0
+    # A subclass may change a file after its check.
+    if proven.are_intact and type(image) is Image:
+        is_png[is_png] = data[offsets[:-1][is_png]] != jpeg_headers.START[0]
+    else:
+        is_png = are_sound(files, is_png)
     wanted, is_jpeg = ~is_png, np.zeros(len(files), bool)
     for slot in np.union1d(firsts, _first_of_each(firsts, is_png)).tolist():
         file = data.data[offsets[slot] : offsets[slot + 1]]
@@ -64,8 +70,8 @@ def unproven(files: pa.Array, image: Image, proven: set[Any]) -> list[int]:
             kind = (_png_kind(file[: lengths[slot]], image),)
         else:
             continue
-        wanted[slot] = (id(image), kind) not in proven
-        proven.add((id(image), kind))
+        wanted[slot] = (id(image), kind) not in proven.kinds
+        proven.kinds.add((id(image), kind))
     return np.flatnonzero(wanted & (is_jpeg | ~is_jpeg[firsts])).tolist()
 
 

@@ -301,7 +301,7 @@ class Image(Media):
     def unproven(self, stored: pa.Array, proven: Proven) -> Sequence[int]:
         from shardwright.codecs.image import batches
 
-        return batches.unproven(stored, self, proven.kinds)
+        return batches.unproven(stored, self, proven)
 
     def prover(self) -> Callable[[Any], Any] | None:
         from shardwright.codecs.image import decoding

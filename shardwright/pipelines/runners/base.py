@@ -52,8 +52,11 @@ class Runner(ABC):
         """Raises the error of a failed step. If not `awaited`, says what became of the job."""
 
     @contextlib.contextmanager
-    def started(self, verifies: bool) -> Iterator[None]:
-        """Around building and running a graph. Beam has not been imported yet."""
+    def started(self, verifies: bool, staging: str = "") -> Iterator[None]:
+        """Around building and running a graph. Beam has not been imported yet.
+
+        `staging` is where a conversion makes its shards.
+        """
         yield
 
     def parking(self, scratch: str) -> str | None:

@@ -23,13 +23,16 @@ class Direct(Runner):
         return self.workers or usable_cores()
 
     @contextlib.contextmanager
-    def started(self, verifies: bool) -> Iterator[None]:
+    def started(self, verifies: bool, staging: str = "") -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if process.is_dedicated:
                 if verifies:
                     stack.enter_context(proving.in_second_process(self.threads))
                 with quiet(), process.importing(without=_UNUSED, later=["httplib2"]):
                     importlib.import_module("shardwright.transforms.conversion")
+            # A store's credentials may be known to the caller's process alone.
+            elif verifies and staging.startswith("/") and proving.spares_the_import():
+                stack.enter_context(proving.in_second_process(self.threads, staging))
             yield
 
     def run(self, build: Build, watcher: Watcher) -> None:

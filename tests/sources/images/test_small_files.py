@@ -21,7 +21,8 @@ import shardwright as sw
 from shardwright.codecs.image import decoding
 from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.png import are_sound
-from shardwright.errors import SchemaError
+from shardwright.errors import SchemaError, VerificationError
+from shardwright.dataset import proving
 from shardwright.records import local_files
 from shardwright.schemas.features.base import Proven
 from shardwright.schemas.features.media import column_of_files, column_of_paths
@@ -108,6 +109,24 @@ def test_the_proof_passes_over_no_png_that_tensorflow_refuses():
     assert 0 in decoded
     assert 1 not in decoded
     assert len(files) - len(decoded) > 50
+
+
+@pytest.mark.parametrize("others", [3, 40])
+@pytest.mark.parametrize("fault", [None, "small window", "codes"])
+def test_only_strictly_checked_pngs_are_not_inflated_again(
+    tmp_path, out, monkeypatch, others, fault
+):
+    odd = FAULTY[fault] if fault else GOOD
+    claims, check = [], proving.check
+    monkeypatch.setattr(proving, "check", lambda c, advance: claims.append(c) or check(c, advance))
+    source = folder_of(tmp_path / "files", [*[GOOD] * others, odd, GOOD], ".png")
+    try:
+        rejected = sw.convert(source, out, max_errors=1).rejected
+    except VerificationError as error:
+        assert fault and "does not load" in str(error)
+    else:
+        assert [claim.is_intact for claim in claims] == [bool(rejected) or not fault]
+        assert sum(1 for _ in sw.load(out)) == others + 2 - rejected
 
 
 def test_no_invalid_file_of_pngsuite_is_sound(data):
