@@ -22,7 +22,7 @@ from benchmarks.scale.store import Store
 from shardwright.conversion import (
     convert_task,
     infer_schema,
-    list_files,
+    order_units,
     receipts,
     reorder,
     staging,
@@ -67,7 +67,7 @@ class HugeJob:
         # At any fraction, rows then take as many passes as they do at full size.
         yield spills, "MAX_FAN_OUT", 1
         # Nor do the least sizes hide how these grow.
-        yield list_files, "_group_size", lambda listing: 50 * math.isqrt(listing.files)
+        yield order_units, "group_size", lambda listing: 50 * math.isqrt(listing.files)
         yield staging, "_FEW_SHARDS", 1
         yield infer_schema, "TASKS_A_PAGE", infer_schema.TASKS_A_PAGE // self.shrink
         yield verify_shards, "shards_a_page", lambda leaves: shards_a_page(leaves) // self.shrink

@@ -21,7 +21,7 @@ from apache_beam.runners.worker import statesampler
 
 from benchmarks.scale import store
 from benchmarks.scale.jobs import HugeJob
-from shardwright.conversion import attempts, list_files, publish, staging
+from shardwright.conversion import attempts, order_units, publish, staging
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.job_files import read_job
 from shardwright.storage import objects
@@ -161,7 +161,7 @@ def _scaled(small: Run, large: Run, name: str, measure: str) -> float:
     job, low, high = large.job, small.job.fraction, large.job.fraction
     before, step = small.steps[name], large.steps[name]
     last = step.most[measure]
-    pages = math.ceil(job.files * (1 + job.file_bytes // (2 << 20)) / list_files.UNITS_A_PAGE)
+    pages = math.ceil(job.files * (1 + job.file_bytes // (2 << 20)) / order_units.UNITS_A_PAGE)
 
     def along_line(fraction: float) -> float:
         return last + max(0, last - before.most[measure]) / (high - low) * max(0, fraction - high)
@@ -187,7 +187,9 @@ def _scaled(small: Run, large: Run, name: str, measure: str) -> float:
     if step.calls == 1:
         # Its page is not full yet. None holds more than a page or a group of the listing.
         is_listing = name.startswith("ListFiles")
-        return along_line(min(1, list_files.FILES_A_GROUP / job.files) if is_listing else 1 / pages)
+        return along_line(
+            min(1, order_units.FILES_A_GROUP / job.files) if is_listing else 1 / pages
+        )
     # Its calls multiply. A first page that has only now filled says nothing of growth.
     if before.calls == 1:
         figure = last

@@ -7,23 +7,21 @@ files each. Any other source is shown its whole listing by one worker.
 import dataclasses
 import functools
 import itertools
-import math
-import operator
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.conversion import staging, status
+from shardwright.conversion import order_units, staging, status
 from shardwright.conversion.increments import changes, source_lists
-from shardwright.conversion.job import Job, unstash
+from shardwright.conversion.job import Job
+from shardwright.conversion.order_units import UNITS_A_CHUNK, Block, blocks_of, number_units, order
 from shardwright.conversion.plan import Base, Selection
+from shardwright.conversion.search import Parked, Search, Works
 from shardwright.dataset.listing import WHOLE, Branch, Walk
 from shardwright.errors import SourceError, some
-from shardwright.records.keys import hash_texts
-from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Media
 from shardwright.sources import alike_files
 from shardwright.sources.archives import with_archives_opened
@@ -33,47 +31,8 @@ from shardwright.sources.joins import Joins, choose
 from shardwright.sources.layout import Layout, Published
 from shardwright.sources.listing import Listing, reach_of
 from shardwright.sources.units import Units
-from shardwright.storage.threads import map_ahead
 
-UNITS_A_PAGE = 1 << 20
-FILES_A_GROUP = 1 << 19
-_UNITS_A_CHUNK = 4096
-_UNIT_BYTES = 2 << 20
-"""In a chunk or a page, a unit weighs one more for each of these that it holds."""
 _MERGED_AT_ONCE = 32
-_HELD_VALUES = 3
-
-Parked = Callable[[], Any]
-_Works = list[tuple[int, int, Any]]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Stashed:
-    path: str
-
-    def __call__(self) -> Any:
-        return unstash(self.path)
-
-
-@dataclasses.dataclass(frozen=True)
-class Search:
-    """What the steps before have found."""
-
-    base: Base
-    listing: Listing
-    format: str = ""
-    joins: Joins | None = None
-    judged: dict[str | None, Any] | None = None
-    """What the folders mean, if a census has told."""
-    shuffle: bool | None = None
-    ignored: Counter[str] = dataclasses.field(default_factory=Counter)
-    parked: Iterator[int] | None = None
-    """Counts the values, if all steps run in one process, where the first few need no file."""
-
-    def park(self, job: Job, value: Any, is_summary: bool = False) -> Parked:
-        if self.parked and (is_summary or next(self.parked) < _HELD_VALUES):
-            return lambda: value
-        return _Stashed(job.stash(value))
 
 
 @dataclasses.dataclass
@@ -90,49 +49,7 @@ class _Counted:
         self.groups += later.groups
 
 
-class _Rows(NamedTuple):
-    units: Units
-    keys: Array
-    weights: Array
-
-    @classmethod
-    def of(cls, units: Units, seed: int | None) -> "_Rows":
-        """With a `seed`, the keys shuffle them."""
-        keys, sizes = np.zeros(len(units), np.uint64), units.sizes
-        if seed is not None:
-            keys = hash_texts(units.names, seed, "shuffle")
-        if not units.have_one_file:
-            sizes = np.array([sum(file.size for file in unit.files) for unit in units])
-        return cls(units, keys, 1 + sizes // _UNIT_BYTES)
-
-    @classmethod
-    def joined(cls, parts: list["_Rows"]) -> "_Rows":
-        units, keys, weights = zip(*parts, strict=True)
-        return cls(Units.joined(units), np.concatenate(keys), np.concatenate(weights))
-
-    @classmethod
-    def unpack(cls, packed: tuple[bytes, ...]) -> "_Rows":
-        units, keys, weights = packed
-        return cls(Units.from_bytes(units), np.frombuffer(keys, "u8"), np.frombuffer(weights, "i8"))
-
-    def pack(self) -> tuple[bytes, ...]:
-        return self.units.to_bytes(), self.keys.tobytes(), self.weights.tobytes()
-
-    def take(self, places: Array) -> "_Rows":
-        return _Rows(self.units.take(places), self.keys[places], self.weights[places])
-
-
-class _Block(NamedTuple):
-    """Units that belong to one bucket: a range of their hashes, or else a run of the listing."""
-
-    bucket: tuple[int, int]
-    rows: Parked
-    """The units, and the hash and the weight of each."""
-    units: int
-    weight: int
-
-
-def list_files(job: Job) -> tuple[Selection, _Works]:
+def list_files(job: Job) -> tuple[Selection, Works]:
     """All the steps in turn. Gives the stashed chunks of units, each after its page and index."""
     search = dataclasses.replace(_search(job), parked=itertools.count())
     search, groups = choose_format(job, search, [walk(job, search, WHOLE)])
@@ -142,7 +59,7 @@ def list_files(job: Job) -> tuple[Selection, _Works]:
     return selection, [chunk for one in buckets for chunk in order(job, selection, one[2])]
 
 
-def divide_walk(job: Job) -> tuple[Search, _Works]:
+def divide_walk(job: Job) -> tuple[Search, Works]:
     search = _search(job)
     return search, _paged(search.listing.reach.branches())
 
@@ -164,7 +81,7 @@ def merge(job: Job, search: Search, page: int, parts: list[Parked]) -> Parked:
     return search.park(job, _merged(parts))
 
 
-def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, _Works]:
+def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search, Works]:
     """With the groups of files to count, if a census can tell their layout."""
     storage.lend_scratch(job)
     park = functools.partial(search.park, job)
@@ -181,7 +98,7 @@ def choose_format(job: Job, search: Search, parts: list[Parked]) -> tuple[Search
     is_plain = len(roles) == len(set(roles)) and not (len(roles) > 1 and listing.reach.overlaps)
     if adds or not is_plain or not isinstance(job.source(format), FolderSource):
         return search, []
-    size = _group_size(listing)
+    size = order_units.group_size(listing)
     befores = itertools.accumulate((chunk.files for chunk in listing.chunks[:-1]), initial=0)
     sizes = Counter(before // size for before in befores).values()
     ends = itertools.accumulate(sizes, initial=0)
@@ -212,7 +129,7 @@ def count(job: Job, search: Search, chunks: slice) -> Parked:
     return search.park(job, whole, is_summary=True)
 
 
-def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, _Works]:
+def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Search, Works]:
     """With the groups of files to select from. Without a census, all are one group."""
     if not (counted := _merged(parts)):
         return search, [(0, 0, None)]
@@ -231,7 +148,7 @@ def judge_folders(job: Job, search: Search, parts: Iterable[Parked]) -> tuple[Se
 
 def select(
     job: Job, search: Search, number: int, groups: list[tuple[slice, Parked] | None]
-) -> tuple[Selection | None, list[_Block]]:
+) -> tuple[Selection | None, list[Block]]:
     """Makes the units of a group. The first group also tells what holds for them all."""
     layout, base, listing, notes = _layout(job, search), search.base, search.listing, list[str]()
     source, shuffle, (group,) = layout.source, search.shuffle, groups
@@ -246,9 +163,9 @@ def select(
         units = itertools.chain(first, units)
         if source.one_row_a_unit and not (shuffle and not job.group_by):
             units = itertools.islice(units, job.options.limit)
-        parts = map(Units.of, iter(lambda: list(itertools.islice(units, _UNITS_A_CHUNK)), []))
+        parts = map(Units.of, iter(lambda: list(itertools.islice(units, UNITS_A_CHUNK)), []))
     by_hash = bool(shuffle) and source.one_row_a_unit and not job.group_by
-    blocks = list(_blocks(job, search, number, parts, by_hash))
+    blocks = list(blocks_of(job, search, number, parts, by_hash))
     notes += [*layout.notes, *listing.notes(layout.ignored, source)]
     selection = Selection(search.format, base, bool(shuffle) and not by_hash, notes)
     return None if number else selection, blocks
@@ -280,81 +197,6 @@ def _all_units(
     return base, units
 
 
-def _blocks(
-    job: Job, search: Search, group: int, units: Iterator[Units], by_hash: bool
-) -> Iterator[_Block]:
-    size = _group_size(search.listing)
-    ranges = 1 + search.listing.files // size
-    for run in itertools.count():
-        parts, held = list[_Rows](), 0
-        while held < size and (some := next(units, None)):
-            parts.append(_Rows.of(some, job.options.seed if by_hash else None))
-            held += len(some)
-        if not parts:
-            return
-        rows, buckets = _Rows.joined(parts), [(group, run)]
-        parts = [rows]
-        if by_hash:
-            bounds = np.array([-(-(n << 64) // ranges) for n in range(ranges)], np.uint64)
-            owners = np.searchsorted(bounds, rows.keys, "right") - 1
-            numbers, counts = np.unique(owners, return_counts=True)
-            places = np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
-            buckets, parts = [(number, 0) for number in numbers.tolist()], [*map(rows.take, places)]
-        parked = _each(job, lambda one: search.park(job, one.pack()), parts)
-        for bucket, part, place in zip(buckets, parts, parked, strict=True):
-            yield _Block(bucket, place, len(part.keys), int(part.weights.sum()))
-
-
-def number_units(
-    job: Job, search: Search, selected: list[tuple[Selection | None, list[_Block]]]
-) -> tuple[Selection, _Works]:
-    """Each bucket, with the weight of the units before it, and how many of its own count."""
-    selection, buckets = selected[0][0], defaultdict(list)
-    assert selection
-    for _, blocks in selected:
-        for block in blocks:
-            buckets[block.bucket].append(block)
-    limit = job.options.limit if job.source(search.format).one_row_a_unit else None
-    placed: _Works = []
-    units = weight = 0
-    for number, (_, blocks) in enumerate(sorted(buckets.items())):
-        if not limit or units < limit:
-            rows = [block.rows for block in blocks]
-            placed.append((number, 0, (rows, weight, limit and limit - units)))
-        units += sum(block.units for block in blocks)
-        weight += sum(block.weight for block in blocks)
-    return selection, placed
-
-
-def order(
-    job: Job, selection: Selection, bucket: tuple[list[Parked], int, int | None]
-) -> Iterator[tuple[int, int, str]]:
-    blocks, before, limit = bucket
-    rows = _Rows.joined([_Rows.unpack(one) for one in _each(job, operator.call, blocks)])
-    chunks = _chunks(rows.take(np.argsort(rows.keys, kind="stable")[:limit]), before)
-    return _each(job, lambda one: (one[0] // UNITS_A_PAGE, one[0], job.stash(one[1])), chunks)
-
-
-def _chunks(rows: _Rows, weight: int) -> Iterator[tuple[int, bytes]]:
-    """Each after the weight before it. Small at first, so that a few files are still spread."""
-    ends, first = weight + np.cumsum(rows.weights), 0
-    while first < len(ends):
-        next_page = (weight // UNITS_A_PAGE + 1) * UNITS_A_PAGE
-        full = min(weight + min(max(4, weight // 2), _UNITS_A_CHUNK), next_page)
-        stop = min(int(ends.searchsorted(full)) + 1, len(ends))
-        yield weight, Units(rows.units.table[first:stop]).to_bytes()
-        weight, first = int(ends[stop - 1]), stop
-
-
-def _group_size(listing: Listing) -> int:
-    """Each group has a block for each range, so memory is traded against the number of blocks."""
-    return min(FILES_A_GROUP, max(1 << 15, 50 * math.isqrt(listing.files)))
-
-
-def _each(job: Job, request: Callable[[Any], Any], values: Iterable[Any]) -> Iterator[Any]:
-    return map_ahead(request, values, 16) if storage.is_remote(job.output) else map(request, values)
-
-
 def _layout(job: Job, search: Search) -> Layout:
     options, source, published = job.options, job.source(search.format), None
     if options.incremental and (manifest := search.base.manifest):
@@ -368,7 +210,7 @@ def _layout(job: Job, search: Search) -> Layout:
     return Layout(source, job.with_all_sources().sources, options.incremental, published, by_option)
 
 
-def _paged(values: Iterable[Any]) -> _Works:
+def _paged(values: Iterable[Any]) -> Works:
     return [(number // _MERGED_AT_ONCE, number, value) for number, value in enumerate(values)]
 
 

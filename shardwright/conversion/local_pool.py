@@ -3,22 +3,16 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardwright import storage
 from shardwright.conversion.attempts import Work
 from shardwright.conversion.job import Job
 from shardwright.conversion.receipts import Receipt
 from shardwright.conversion.totals import Totals
-from shardwright.conversion.verify_shards import EarlyShards
+from shardwright.conversion.verify_shards import EarlyShards, begun_early
 
-
-class _Threads(NamedTuple):
-    steps: Executor
-    early: EarlyShards | None
-
-
-_threads: dict[str, _Threads] = {}
+_threads: dict[str, Executor] = {}
 
 
 @contextlib.contextmanager
@@ -26,9 +20,9 @@ def serving(job: Job, threads: int) -> Iterator[None]:
     """No thread outlives the block, so none writes to staging after it has been cleared."""
     steps, provers = ThreadPoolExecutor(threads), ThreadPoolExecutor(threads)
     # A bucket cannot rename, and with --shards no cut is known before the last record.
-    can_begin_early = not (storage.is_remote(job.output) or job.options.shards)
-    early = EarlyShards(job, provers) if can_begin_early else None
-    _threads[job.id] = _Threads(steps, early)
+    if not (storage.is_remote(job.output) or job.options.shards):
+        begun_early[job.id] = EarlyShards(job, provers)
+    _threads[job.id] = steps
     with storage.keeping_downloads(job.id):
         try:
             yield
@@ -39,13 +33,12 @@ def serving(job: Job, threads: int) -> Iterator[None]:
             for pool in (steps, provers):
                 pool.shutdown(cancel_futures=True)
             del _threads[job.id]
-            if early:
-                early.close()
+            begun_early.pop(job.id, None)
 
 
 def share(job: Job, step: Callable[[Any], Iterable[Work]], groups: list[Any]) -> list[Work]:
     """What `step` gives for each group, in order."""
-    (steps, early), done = _threads[job.id], []
+    steps, early, done = _threads[job.id], begun_early.get(job.id), []
     for works in steps.map(lambda group: list(step(group)), groups):
         done += works
         for work in works:

@@ -75,7 +75,7 @@ def _proved(job: Job, totals: Totals, packing: Packing) -> Proved:
     plan, name = totals.plan, packing.name
     folder = staging.building_folder(job, plan.base.manifest)
     job.watcher.advance(0)
-    if not (early := _early.get(job.id, {}).pop(_identity(packing.cuts), None)):
+    if not (early := job.id in begun_early and begun_early[job.id].take(packing.cuts)):
         return _join_and_prove(job, plan, packing, folder, job.watcher.advance)
     shard, problem, offsets = early.result()
     # Renamed, so that the bytes which TensorFlow has read are the ones published.
@@ -98,7 +98,7 @@ class EarlyShards:
         self._job, self._pool = job, pool
         self._page: int | None = None
         self._open = defaultdict[str, list[Part]](list)
-        self._shards = _early.setdefault(job.id, {})
+        self._shards: dict[tuple[Any, ...], Future[Proved]] = {}
 
     def offer(self, plan: Plan, page: int, parts: list[Part]) -> None:
         """Takes each task's parts, in order."""
@@ -120,11 +120,12 @@ class EarlyShards:
                     lambda _: job.watcher.advance(0),
                 )
 
-    def close(self) -> None:
-        del _early[self._job.id]
+    def take(self, cuts: list[Cut]) -> Future[Proved] | None:
+        return self._shards.pop(_identity(cuts), None)
 
 
-_early: dict[str, dict[tuple[Any, ...], Future[Proved]]] = {}
+begun_early: dict[str, EarlyShards] = {}
+"""By job, while its threads serve."""
 
 
 def _identity(cuts: list[Cut]) -> tuple[Any, ...]:

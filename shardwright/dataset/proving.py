@@ -23,9 +23,9 @@ from shardwright.schemas.features.base import added_types
 
 _OTHER_APIS = (
     *("__internal__", "compat", "distribute", "experimental", "feature_column", "lite", "mlir"),
-    *("profiler", "raw_ops", "saved_model", "summary", "test", "tpu", "train", "xla"),
+    *("profiler", "saved_model", "summary", "test", "tpu", "train", "xla"),
 )
-"""Parts of TensorFlow that a proof hardly uses, and that take a quarter of its import."""
+"""They take a fifth of its import. A proof must use none, as two threads may not wake one."""
 
 
 class Claim(NamedTuple):

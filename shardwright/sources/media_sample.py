@@ -1,7 +1,7 @@
 """What a source's first rows tell: which columns may hold files, and how heavy those are."""
 
 import contextlib
-import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -69,9 +69,20 @@ class MediaSample:
             if column_of(name, one) not in taken
         }
         found: dict[Path, list[Any]] = {}
-        for path, feature, cell in _cells(self._source, self._pieces, trial, _MOST_BYTES):
-            if isinstance(feature, _Candidate) and len(found.setdefault(path, [])) < ROWS:
-                found[path].append(cell)
+        while with_media(trial):
+            seen, nbytes, room = dict[Path, list[Any]](), Counter[str](), _MOST_BYTES
+            for path, feature, cell in _cells(self._source, self._pieces, trial):
+                size = len(cell if isinstance(cell, bytes) else getattr(cell, "text", ""))
+                nbytes[path[0]] += size
+                if isinstance(feature, _Candidate) and len(seen.setdefault(path, [])) < ROWS:
+                    seen[path].append(cell)
+                if (room := room - size) < 0:
+                    break
+            found |= seen
+            if room >= 0:
+                break
+            # The heaviest column has shown enough. The others may yet have their first value.
+            del trial[nbytes.most_common(1)[0][0]]
         return found
 
 
@@ -108,7 +119,7 @@ def weigh(source: Source, pieces: list[Piece], features: dict[str, Feature]) -> 
 
 
 def _cells(
-    source: Source, pieces: list[Piece], features: dict[str, Feature], room: float = math.inf
+    source: Source, pieces: list[Piece], features: dict[str, Feature]
 ) -> Iterator[tuple[Path, Media, Any]]:
     wanted, locator = with_media(features), Locator(source, pieces)
     for batch in read_batches(source, pieces, wanted) if wanted else ():
@@ -116,5 +127,3 @@ def _cells(
             for cells in map(locator.cells_of(batch, values), range(len(batch.columns))):
                 good = (c for c in cells if c is not None and not isinstance(c, BadValueError))
                 yield from ((values.path, values.feature, cell) for cell in good)
-        if (room := room - batch.columns.nbytes) <= 0:
-            return

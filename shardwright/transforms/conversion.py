@@ -11,6 +11,7 @@ from shardwright.conversion import (
     convert_task,
     infer_schema,
     list_files,
+    order_units,
     publish,
     reorder,
     totals,
@@ -48,8 +49,8 @@ class ListFiles(Step):
             | "Choose the format" >> Merge(job, list_files.merge, list_files.choose_format)
             | "Count folders" >> ForEach(job, list_files.count)
             | "Judge folders" >> Merge(job, list_files.merge, list_files.judge_folders)
-            | "Select" >> Merge(job, list_files.select, list_files.number_units)
-            | "Order" >> Expand(job, list_files.order)
+            | "Select" >> Merge(job, list_files.select, order_units.number_units)
+            | "Order" >> Expand(job, order_units.order)
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.conversion import infer_schema, list_files, reorder, verify_shards
+from shardwright.conversion import infer_schema, order_units, reorder, verify_shards
 from shardwright.conversion.increments.source_lists import read_sources
 from shardwright.dataset.manifest import read_manifest
 from shardwright.sources import tasks
@@ -31,7 +31,7 @@ def source(tmp_path, monkeypatch):
 def small_pages(monkeypatch):
     def use():
         monkeypatch.setattr(infer_schema, "TASKS_A_PAGE", 3)
-        monkeypatch.setattr(list_files, "UNITS_A_PAGE", 4)
+        monkeypatch.setattr(order_units, "UNITS_A_PAGE", 4)
         monkeypatch.setattr(reorder, "SPILL_BYTES", 4 << 10)
         for module in (verify_shards, verify_dataset):
             monkeypatch.setattr(module, "shards_a_page", lambda leaves: 2)

@@ -9,7 +9,7 @@ import pytest
 import xxhash
 
 from shardwright import storage
-from shardwright.conversion import list_files
+from shardwright.conversion import list_files, order_units
 from shardwright.conversion.job import unstash
 from shardwright.conversion.job_files import read_job
 from shardwright.dataset.listing import Reach, Walk
@@ -37,8 +37,8 @@ def source(tmp_path):
 def small_groups(monkeypatch):
     monkeypatch.setattr(listing, "FILES_A_CHUNK", 2)
     monkeypatch.setattr(listing, "_SAMPLE_FILES", 3)
-    monkeypatch.setattr(list_files, "FILES_A_GROUP", 5)
-    monkeypatch.setattr(list_files, "UNITS_A_PAGE", 7)
+    monkeypatch.setattr(order_units, "FILES_A_GROUP", 5)
+    monkeypatch.setattr(order_units, "UNITS_A_PAGE", 7)
     monkeypatch.setattr(list_files, "_MERGED_AT_ONCE", 3)
 
 

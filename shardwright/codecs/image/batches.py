@@ -1,7 +1,6 @@
 """Many small images at once: each header is examined once, and then only the files' bodies."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 import pyarrow as pa

@@ -1,11 +1,15 @@
+import io
+
 import numpy as np
 import PIL.Image
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
 from shardwright.codecs.image.feature import Image
 from shardwright.errors import BadRecordsError, UsageError
+from shardwright.sources import media_sample
 from shardwright.sources.base import BATCH_BYTES, Piece, Unit
 from shardwright.sources.csv import Csv
 from shardwright.sources.preparing import read_prepared
@@ -143,3 +147,28 @@ def test_tasks_and_batches_follow_the_weight_of_the_pictures(tmp_path):
     batches = list(read_prepared(Csv(), pieces, {"photo": Image(channels=3, dtype="uint8")}))
     assert all(batch.columns.nbytes < BATCH_BYTES + len(heavy) + 1000 for batch in batches)
     assert [batch.origins for batch in batches] == [[("t.csv", row, 4)] for row in range(0, 20, 4)]
+
+
+def test_a_heavy_column_thins_only_its_own_sample_and_every_image_is_still_checked(
+    tmp_path, out, monkeypatch
+):
+    monkeypatch.setattr(media_sample, "_MOST_BYTES", 30_000)
+    rng = np.random.default_rng(0)
+    PIL.Image.fromarray(rng.integers(0, 256, (64, 64, 3), np.uint8)).save(
+        file := io.BytesIO(), "PNG"
+    )
+    PIL.Image.new("RGB", (4, 4)).save(small := io.BytesIO(), "PNG")
+    columns = {
+        "heavy": [*[file.getvalue()] * 59, file.getvalue()[:-99]],
+        "late": [*[None] * 50, *[small.getvalue()] * 10],
+    }
+    columns = {
+        name: [data and {"bytes": data, "path": "a.png"} for data in files]
+        for name, files in columns.items()
+    }
+    pq.write_table(pa.table(columns), source := tmp_path / "in.parquet", row_group_size=2)
+
+    result = sw.convert(source, out, max_errors=1, verify=False)
+
+    assert [one.type for one in sw.plan(source).schema.features.values()] == ["image", "image"]
+    assert (result.written, result.rejected) == (59, 1)

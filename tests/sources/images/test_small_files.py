@@ -21,8 +21,8 @@ import shardwright as sw
 from shardwright.codecs.image import decoding
 from shardwright.codecs.image.feature import Image
 from shardwright.codecs.image.png import are_sound
-from shardwright.errors import SchemaError, VerificationError
 from shardwright.dataset import proving
+from shardwright.errors import SchemaError, VerificationError
 from shardwright.records import local_files
 from shardwright.schemas.features.base import Proven
 from shardwright.schemas.features.media import column_of_files, column_of_paths
