@@ -1,4 +1,4 @@
-"""Serialized records as Arrow lists, one column for each key on the wire, by tfx-bsl."""
+"""Serialized records as Arrow lists, one column for each key on the wire."""
 
 import operator
 import platform
@@ -44,12 +44,18 @@ class Decoded(NamedTuple):
         )
 
 
-def decode(block: Block) -> Iterator[Decoded]:
+def decode(block: Block, is_sample: bool = False) -> Iterator[Decoded]:
     """The block in one run, or in several where a feature changes kind or a record is bad.
 
     The decoder is given no schema, which costs nothing and means that no key goes unseen. An
     Example is a SequenceExample without feature lists, so one decoder serves both.
     """
+    # Loading the kernel takes longer than tfx-bsl does over a sample.
+    if not is_sample:
+        from shardwright.records.example_columns import columns_in
+
+        if context := columns_in(block.records):
+            return iter([Decoded(block.path, block.start.row, len(block.records), context, {})])
     return _decode(block.path, block.start.row, block.records)
 
 

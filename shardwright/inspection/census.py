@@ -222,7 +222,9 @@ def take_census(
             yield from _counted_blocks(census.files[-1], budget)
             read += census.files[-1].end.offset
 
-    for runs in (map_ahead if threads else map)(lambda block: list(decode(block)), blocks()):
+    for runs in (map_ahead if threads else map)(
+        lambda block: list(decode(block, sample)), blocks()
+    ):
         for decoded in runs:
             census.add(decoded)
             observe(decoded)

@@ -17,6 +17,7 @@ from shardwright.records.primitives import (
     kernel,
     put_u64,
 )
+from shardwright.records.varints import get_varint
 from shardwright.schemas.arrays import Array
 
 # An instruction is a code and an argument. The one at `n` writes the stream `n`.
@@ -64,14 +65,8 @@ def streams_in(program: Array, blocks: list[bytes], rows: list[int]) -> list[pa.
 @helper
 def _number(data: Any, at: int, end: int) -> tuple[int, int]:
     """With the position behind it, which is past `end` if it is no number."""
-    value, shift = uint64(0), uint64(0)
-    while at < end and shift < uint64(64):
-        byte = uint64(data[uint64(at)])
-        value |= (byte & uint64(127)) << shift
-        at, shift = at + 1, shift + uint64(7)
-        if byte < uint64(128):
-            return int64(value >> uint64(1)) ^ -int64(value & uint64(1)), at
-    return 0, end + 1
+    value, at = get_varint(data, at, end)
+    return int64(uint64(value) >> uint64(1)) ^ -(value & 1), at
 
 
 @helper
