@@ -130,8 +130,11 @@ def place_boxes(
 
 
 def stored_mask(pixels: Array, feature: Image) -> bytes | Array:
+    from shardwright.codecs.image.mask_png import encode_mask
     from shardwright.codecs.image.others import encode_png
 
+    if not feature.is_raw and feature.dtype == "uint8" and pixels.shape[2] == 1:
+        return encode_mask(pixels[..., 0].astype(np.uint8, copy=False))
     pixels = np.ascontiguousarray(pixels, feature.dtype)
     return pixels if feature.is_raw else encode_png(pixels)
 
