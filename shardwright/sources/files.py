@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
@@ -20,6 +21,7 @@ from shardwright.sources.base import (
     Unit,
     reading,
 )
+from shardwright.sources.units import Pieces, Units
 from shardwright.storage.threads import map_ahead
 
 _FEATURES: dict[str, Feature | str] = {
@@ -40,35 +42,33 @@ class Files(Source):
         return Description(_FEATURES, 1, unit.files[0].size + len(unit.name))
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        for units in _in_batches(pieces):
-            found, problems = {"path": arrays.from_texts([unit.name for unit in units])}, []
+        units = Pieces.of(pieces).units
+        cuts = np.flatnonzero(np.diff(np.cumsum(units.sizes) // BATCH_BYTES)) + 1
+        for places in np.split(np.arange(len(units)), cuts):
+            own = units.take(places)
+            found, problems = {"path": arrays.from_texts(own.names)}, []
             if "bytes" in columns:
-                is_remote = storage.is_remote(units[0].files[0].path)
-                contents = list(
-                    map_ahead(_content, units, 32) if is_remote else map(_content, units)
-                )
-                found["bytes"] = column_of_files([one or b"" for one in contents])
+                found["bytes"] = _contents(own)
                 problems = [
                     Problem(row, "bytes", "is larger than 2 GB, the limit for a file in a record")
-                    for row, one in enumerate(contents)
-                    if one is None
+                    for row in np.flatnonzero(own.sizes > _MOST_BYTES).tolist()
                 ]
             rows = pa.RecordBatch.from_arrays(list(found.values()), list(found))
-            yield Batch(rows, [Origin(unit.name, 0, 1) for unit in units], problems=problems)
+            yield Batch(rows, [Origin(name, 0, 1) for name in own.names], problems=problems)
 
 
-def _in_batches(pieces: Sequence[Piece]) -> Iterator[list[Unit]]:
-    units, nbytes = [], 0
-    for unit, *_ in pieces:
-        units.append(unit)
-        if (nbytes := nbytes + unit.files[0].size) >= BATCH_BYTES:
-            yield units
-            units, nbytes = [], 0
-    if units:
-        yield units
+def _contents(units: Units) -> pa.Array:
+    if not units.are_local:
+        return column_of_files(list(map_ahead(_content, units, 32)))
+    if units.is_ascii and units.sizes.max() < BATCH_BYTES:
+        from shardwright.records.local_files import read_files
+
+        if not (contents := read_files(units.table["path"], units.sizes)).null_count:
+            return contents
+    return column_of_files(list(map(_content, units)))
 
 
-def _content(unit: Unit) -> bytes | None:
+def _content(unit: Unit) -> bytes:
     with reading(unit.name, "a file"):
         file = unit.files[0]
-        return storage.read_bytes(file.path) if file.size <= _MOST_BYTES else None
+        return storage.read_bytes(file.path) if file.size <= _MOST_BYTES else b""

@@ -4,13 +4,14 @@ import lzma
 
 import pyarrow as pa
 import xxhash
+from isal import igzip, isal_zlib
 
 from shardwright import storage
 from shardwright.sources.base import suffix_of
 from shardwright.storage import File
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
-FAULTS = (lzma.LZMAError, EOFError)
+FAULTS = (lzma.LZMAError, EOFError, isal_zlib.error)
 """Besides Arrow's."""
 _BLOCK_BYTES = 4 << 20
 
@@ -23,6 +24,9 @@ def unpacked(stream: pa.NativeFile, path: str) -> pa.NativeFile:
     codec = CODECS.get(suffix_of(path))
     if codec == "xz":
         return pa.PythonFile(lzma.LZMAFile(stream), "r")
+    if codec == "gzip":
+        # Twice as fast as Arrow's zlib.
+        return pa.PythonFile(igzip.GzipFile(fileobj=stream, mode="rb"), "r")
     return pa.CompressedInputStream(stream, codec) if codec else stream
 
 
