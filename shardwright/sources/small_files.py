@@ -14,7 +14,6 @@ from shardwright.records import local_files
 from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Feature
-from shardwright.schemas.features.media import column_of_files
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.media_columns import values_in
 from shardwright.sources.portions import portions
@@ -96,5 +95,8 @@ def _own_files(
 
 
 def _read_members(paths: pa.Array, sizes: Array) -> pa.Array:
+    from shardwright.records.archived_files import read_members
+
     names = [os.fsdecode(path or b"") for path in paths.to_pylist()]
-    return column_of_files(list(storage.read_members(names, sizes.tolist())))
+    pairs = zip(storage.local_members(names), sizes.tolist(), strict=True)
+    return read_members([one if one and one[1].size == size else None for one, size in pairs])

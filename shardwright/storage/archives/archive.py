@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import itertools
 import json
 import os
 from collections import defaultdict
@@ -77,7 +78,9 @@ class Archive:
         """A tar has no directory, so one worker goes through it and leaves one for the others."""
 
         def lines() -> Iterator[bytes]:
-            return (json.dumps(one).encode() + b"\n" for one in scan())
+            members = scan()
+            while some := list(itertools.islice(members, 4096)):
+                yield json.dumps(some)[1:-1].encode() + b"\n"
 
         def scan() -> Iterator[tuple[str, Member]]:
             size = None if self._is_compressed else self.file.size
@@ -154,6 +157,10 @@ class Archive:
             return next(self._blocks(member, path, size), b"")
         length = min(member.end - member.offset, member.packed + zips.MOST_HEADER_BYTES)
         return zips.unpacked(member, _read(self._place(), member.offset, length, path), path)
+
+    def local_place(self) -> Place | None:
+        """Where the members' offsets count from, if that is on a disk."""
+        return None if is_remote((place := self._place())[0]) else place
 
     def open(self, name: str) -> pa.NativeFile:
         member = self._readable(name)

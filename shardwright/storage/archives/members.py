@@ -44,6 +44,9 @@ def unpacked_name(path: str) -> str:
 
 def tidy_name(name: str, archive: str) -> str:
     """Without the `./` or `/` that tools put in front."""
+    name = name.removeprefix("./")
+    if "/." not in (framed := f"/{name}/") and "//" not in framed:
+        return name
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts:
         raise SourceError(

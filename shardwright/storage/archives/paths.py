@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from shardwright.errors import ShardwrightError
 from shardwright.storage import files, objects, versions
 from shardwright.storage.archives import scratch
-from shardwright.storage.archives.members import SUFFIX, is_archive
+from shardwright.storage.archives.members import SUFFIX, Member, is_archive
 from shardwright.storage.paths import File, is_remote
 from shardwright.storage.threads import map_ahead
 
 if TYPE_CHECKING:
-    from shardwright.storage.archives.archive import Archive
+    from shardwright.storage.archives.archive import Archive, Place
 
 
 def _archive_above(path: str) -> File | None:
@@ -164,13 +163,18 @@ def fetch_ahead() -> None:
     list(map_ahead(fetch, known.worth_keeping()[:32] if (known := versions.current()) else (), 16))
 
 
-def read_members(paths: Sequence[str], sizes: Sequence[int]) -> Iterator[bytes | None]:
-    """The start of each. None for one that lies in no archive, or that `read_head` would refuse."""
-    for found, size in zip(_locate_each(paths), sizes, strict=True):
-        try:
-            yield found[0].read(found[1], size) if found and size else None
-        except (OSError, ShardwrightError):
-            yield None
+def local_members(paths: Sequence[str]) -> "Iterator[tuple[Place, Member] | None]":
+    """Each with where its archive lies unpacked, if that is on a disk and it can be read."""
+    archives: dict[str, tuple[Place | None, Archive, str] | None] = {}
+    for path in paths:
+        folder, _, base = path.rpartition("/")
+        if folder not in archives:
+            found = locate(f"{folder}/")
+            inner = f"{found[1]}/" if found and found[1] else ""
+            archives[folder] = found and (found[0].local_place(), found[0], inner)
+        place, archive, inner = archives[folder] or (None, None, "")
+        member = archive and archive.member(inner + base)
+        yield (place, member) if place and member and not member.refusal else None
 
 
 def read_head(path: str, size: int) -> bytes:

@@ -12,8 +12,9 @@ from isal import igzip, isal_zlib
 
 from shardwright.errors import is_passing
 from shardwright.storage.archives.members import Member, damaged, tidy_name, too_large
+from shardwright.storage.archives.tar_headers import BLOCK, plain_file
 
-_BLOCK = 1 << 20
+_READ_BYTES = 1 << 20
 _MOST_HEADER_BYTES = 1 << 20
 _EXTENDED = (b"L", b"K", b"x", b"X", b"g")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
@@ -43,10 +44,10 @@ class Expanded:
         return self._position
 
     def seek(self, position: int) -> None:
-        while position > self._position and self.read(min(_BLOCK, position - self._position)):
+        while position > self._position and self.read(min(_READ_BYTES, position - self._position)):
             pass
 
-    def read(self, size: int = _BLOCK) -> bytes:
+    def read(self, size: int = _READ_BYTES) -> bytes:
         try:
             data = self._stream.read(min(size, self._limit + 1 - self._position))
         except (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowException) as error:
@@ -66,7 +67,7 @@ def plain(stream: Any, path: str, limit: int) -> Any:
 
 
 def members_in(stream: Any, path: str) -> Iterator[tuple[str, Member]]:
-    """Files and links. The stream is at a file's bytes when it is given, and they may be read."""
+    """Files and links."""
     has_ended = False
 
     class Header(tarfile.TarInfo):
@@ -90,6 +91,7 @@ def members_in(stream: Any, path: str) -> Iterator[tuple[str, Member]]:
             return super()._proc_member(archive)  # type: ignore[misc]
 
     earlier: dict[str, Member] = {}
+    end = 0 if isinstance(stream, Expanded) else stream.size()
     # Reading on past the zeros finds the second of two tars that were joined with `cat`.
     with _naming(path), tarfile.TarFile(fileobj=stream, tarinfo=Header, ignore_zeros=True) as tar:
         while info := tar.next():
@@ -109,6 +111,14 @@ def members_in(stream: Any, path: str) -> Iterator[tuple[str, Member]]:
                 continue
             earlier[name] = member
             yield name, member
+            if end and tar.pax_headers.keys() <= {"comment"}:
+                while tar.offset < end and (found := plain_file(stream.read_at, tar.offset)):
+                    name, start, size = tidy_name(found[0], path), found[1], found[2]
+                    earlier[name] = member = Member(start, size, found[3] * 10**9)
+                    tar.offset = start + size + -size % BLOCK
+                    yield name, member
+                # So that tarfile seeks, and finds out if the last of them is cut off.
+                stream.seek(min(tar.offset, end) - 1)
 
 
 @contextlib.contextmanager
