@@ -1,5 +1,7 @@
 """Serialized records as Arrow lists, one column for each key on the wire."""
 
+import functools
+import importlib.util
 import operator
 import platform
 import re
@@ -51,12 +53,18 @@ def decode(block: Block, is_sample: bool = False) -> Iterator[Decoded]:
     Example is a SequenceExample without feature lists, so one decoder serves both.
     """
     # Loading the kernel takes longer than tfx-bsl does over a sample.
-    if not is_sample:
+    if not is_sample and _has_tfx_bsl():
         from shardwright.records.example_columns import columns_in
 
         if context := columns_in(block.records):
             return iter([Decoded(block.path, block.start.row, len(block.records), context, {})])
     return _decode(block.path, block.start.row, block.records)
+
+
+@functools.cache
+def _has_tfx_bsl() -> bool:
+    """Without it, all records are refused alike, and not just the unusual ones."""
+    return importlib.util.find_spec("tfx_bsl") is not None
 
 
 def kind_of(column: pa.Array) -> Kind | None:
