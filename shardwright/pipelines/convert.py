@@ -113,18 +113,18 @@ def _submit(job: Job, source: Any, runner: runners.Runner, watcher: progress.Wat
 
         convert_files(pipeline | ListFiles(job, lanes), job)
 
-    with processes.worker_processes(job, runners.usable_cores()):
-        with read_in_parallel(job, source, runners.usable_cores()) as items:
+    cores = runners.usable_cores()
+    with processes.worker_processes(job, cores), runner.started(job.options.verify, job.staging):
+        with read_in_parallel(job, source, cores) as items:
             job = with_spooled(job, items, in_process=job.on_one_machine)
         parking = runner.parking(job.scratch)
         job = job.with_sources_parked(parking).with_code_parked(parking)
-        with runner.started(job.options.verify, job.staging):
-            if not isinstance(runner, runners.Direct):
-                return runner.run(build, watcher)
-            # Only now, so that TensorFlow's process need not wait for the kernels' import.
-            from shardwright.conversion import local_pool
+        if not isinstance(runner, runners.Direct):
+            return runner.run(build, watcher)
+        # Only now, so that TensorFlow's process need not wait for the kernels' import.
+        from shardwright.conversion import local_pool
 
-            with local_pool.serving(job, runner.threads):
-                # The steps have the threads, so Beam needs only one.
-                dataclasses.replace(runner, workers=1).run(build, watcher)
-            return None
+        with local_pool.serving(job, runner.threads):
+            # The steps have the threads, so Beam needs only one.
+            dataclasses.replace(runner, workers=1).run(build, watcher)
+        return None
