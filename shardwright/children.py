@@ -86,13 +86,16 @@ class Child:
         return value
 
     def end(self) -> None:
+        self.kill()
+        self.process.wait()
+
+    def kill(self) -> None:
         """With whatever it has started."""
         if not self._lifeline.closed:
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             with contextlib.suppress(OSError):
                 self._lifeline.close()
-        self.process.wait()
 
     def _receive(self, pipe: Connection) -> Any:
         if pipe.poll(_POLL_SECONDS):

@@ -70,6 +70,8 @@ def convert_task(job: Job, plan: Plan, task: Task | MappedTask | Carry | None) -
     )
     if receipt.reused:
         job.watcher.advance(task.rows)
+    if isinstance(task, MappedTask):
+        task.release(job)
     return receipt
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.conversion import local_staging, media_features, receipts, resolve_schema
+from shardwright.conversion import local_staging, media_features, processes, receipts, resolve_schema
 from shardwright.conversion.conflicts import refuse_conflicts
 from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash
@@ -270,7 +270,8 @@ def _tasks(
     if plan.preparing_bytes is None:
         size = tasks.task_bytes(stored, shard_bytes)
         # A function may take long over few bytes, and over a row far longer than skipping it does.
-        size = min(size, max(stored // _MAPPED_TASKS, _LEAST_MAPPED_BYTES)) if job.code else size
+        if job.code and not (size > _SMALL_BYTES and tasks.makes_whole_shards(stored, shard_bytes)):
+            size = min(size, max(stored // _MAPPED_TASKS, _LEAST_MAPPED_BYTES))
         sizing = tasks.Sizing(size, plan.row_overhead, bool(job.map), plan.wire_share)
         return tasks.plan_tasks(extents, sizing, limit)
     is_kept = not (plan.preparing_bytes or job.code) and stored >= plan.survey.nbytes
@@ -339,6 +340,7 @@ def settle_plan(
 ) -> tuple[Plan, list[tuple[int, int, int]]]:
     """The finished plan, and the numbers of its pages of tasks."""
     if draft.inputs:
+        processes.dismiss(job)
         local_staging.after_map(job)
     task_pages, found, _ = merge_discovered(pages)
     with changes.telling_loss(draft.base.overwrite_loss):

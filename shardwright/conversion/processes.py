@@ -64,6 +64,12 @@ class Pool:
                 if not child.has_ended:
                     self._idle.append(child)
 
+    def dismiss(self) -> None:
+        """The idle ones end while the caller goes on. Others start if there is work again."""
+        with self._lock:
+            while self._idle:
+                self._idle.pop().kill()
+
     def close(self) -> None:
         with self._lock:
             if self._is_closed:
@@ -88,6 +94,12 @@ def worker_processes(job: Job, cores: int) -> Iterator[None]:
             yield
         finally:
             del _pools[job.id]
+
+
+def dismiss(job: Job) -> None:
+    """Frees the memory of the user's code, which has seen every row."""
+    if pool := _pools.get(job.id):
+        pool.dismiss()
 
 
 def in_process(job: Job, what: str, function: Callable[..., Value], *arguments: Any) -> Value:

@@ -47,6 +47,14 @@ class MappedTask(NamedTuple):
         pieces[0] = pieces[0]._replace(stop=min(rows or self.rows, self.rows))
         return _Outputs(task=self, inner=job.source(plan.format), folder=job.parts), pieces
 
+    def release(self, job: Job) -> None:
+        """Removes the outputs, unless another attempt or a later run may read them.
+
+        Most then never reach the disk, and their page cache serves the next task.
+        """
+        if job.on_one_machine and job.options.map_version is None:
+            storage.remove(storage.join(job.parts, self.receipt.attachments[SPOOL]))
+
 
 @dataclass(frozen=True)
 class _Outputs(Source):
