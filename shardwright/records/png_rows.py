@@ -27,7 +27,7 @@ from shardwright.records.primitives import (
     helper,
     kernel,
 )
-from shardwright.schemas.arrays import Mask
+from shardwright.schemas.arrays import Array, Mask
 
 _LIBDEFLATE = addresses_in(
     ctypes.CDLL(_deflate.__file__),
@@ -49,15 +49,27 @@ _MOST_SIDE, _MOST_GROWTH, _LAST_FILTER, _WINDOW = 1 << 16, 1032, 4, 1 << 15
 
 def are_sound(files: pa.Array, asked: Mask) -> Mask:
     """Of those that are `asked`: the PNGs whose every checksum holds, and whose rows inflate."""
-    (data, offsets), sound = strings_of(files), asked.copy()
-    strides, heights = np.zeros((2, len(files)), np.int64)
-    _measure(data, offsets, sound, strides, heights)
-    if sound.any():
-        packed = pa.allocate_buffer(int(np.diff(offsets)[sound].max()))
-        rows = pa.allocate_buffer(int((strides * heights)[sound].max()))
-        room = (np.frombuffer(one, np.uint8) for one in (packed, rows, bytearray(8)))
-        _check(_LIBDEFLATE, data, offsets, strides, heights, *room, sound)
+    _inflate(*strings_of(files), sound := asked.copy())
     return sound
+
+
+def filtered_rows(file: bytes) -> Array | None:
+    """Each row after the byte that names its filter, if the file is sound."""
+    sound = np.ones(1, bool)
+    rows = _inflate(np.frombuffer(file, np.uint8), np.array([0, len(file)]), sound)
+    return rows if sound[0] else None
+
+
+def _inflate(data: Array, offsets: Array, sound: Mask) -> Array | None:
+    """Clears `sound` for the files that are not. Only the last one's rows are kept."""
+    strides, heights = np.zeros((2, len(sound)), np.int64)
+    _measure(data, offsets, sound, strides, heights)
+    if not sound.any():
+        return None
+    sizes = (np.diff(offsets)[sound].max(), (strides * heights)[sound].max(), 8)
+    packed, rows, used = (np.frombuffer(pa.allocate_buffer(int(n)), np.uint8) for n in sizes)
+    _check(_LIBDEFLATE, data, offsets, strides, heights, packed, rows, used, sound)
+    return rows
 
 
 @kernel(BYTES, INTS, OUT_FLAGS, OUT_INTS, OUT_INTS)

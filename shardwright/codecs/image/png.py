@@ -45,7 +45,7 @@ class Png(Raster):
         self.dtype = "uint16" if self._bits == 16 else "uint8"
         self.has_alpha = bool(self._colours & 4)
         self.has_palette = self._colours == _PALETTE or self._bits < 8
-        self._key = b""
+        self._key: bytes | None = None
         for name, start, stop in self._chunks():
             if name == b"IDAT":
                 break
@@ -66,6 +66,8 @@ class Png(Raster):
             self.pixels()
 
     def pixels(self, at_least: Size | None = None) -> Array:
+        if (plain := self._plain_pixels()) is not None:
+            return plain
         view = memoryview(self.data)
         kept = [view[a - 8 : b + 4] for name, a, b in self._sound_chunks() if name in _PIXEL_CHUNKS]
         pixels = decode_deep(b"".join([view[:_SIGNATURE_BYTES], *kept]))
@@ -84,6 +86,16 @@ class Png(Raster):
             return self.pixels()[..., :1] // (255 // (2**self._bits - 1))
         self._sound_chunks()
         return Other(self.data, self.format).indices()
+
+    def _plain_pixels(self) -> Array | None:
+        """Of a file that passes the strict check, and holds each sample as it is."""
+        if self.has_palette or self._key is not None:
+            return None
+        from shardwright.records import png_filters
+
+        return png_filters.pixels_of(
+            self.data, (*self.size, self.channels + self.has_alpha), self.dtype
+        )
 
     def _chunks(self) -> Iterator[tuple[bytes, int, int]]:
         """Each chunk's name, with where its contents start and stop."""
