@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.conversion import local_staging, media_features, processes, receipts, resolve_schema
+from shardwright.conversion import (
+    local_staging,
+    media_features,
+    processes,
+    receipts,
+    resolve_schema,
+)
 from shardwright.conversion.conflicts import refuse_conflicts
 from shardwright.conversion.increments import changes, regrouping, source_lists
 from shardwright.conversion.job import Job, unstash

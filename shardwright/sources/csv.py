@@ -23,7 +23,7 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
 from shardwright.schemas.path_templates import columns_in
 from shardwright.schemas.schema import names_in
-from shardwright.sources import csv_edges, csv_rows, csv_scans, csv_types
+from shardwright.sources import csv_edges, csv_rows, csv_scans, csv_types, plain_text
 from shardwright.sources.base import (
     Batch,
     Description,
@@ -244,7 +244,10 @@ class Csv(RangedSource):
     @contextlib.contextmanager
     def _opened(self, unit: Unit) -> Iterator[pa.NativeFile]:
         try:
-            with reading(unit.name, "CSV"), storage.open_input(self._plain_path(unit)) as file:
+            with (
+                reading(unit.name, "CSV", *plain_text.FAULTS),
+                storage.open_input(self._plain_path(unit)) as file,
+            ):
                 yield file
         except UnicodeError:
             raise _refusal(
@@ -269,7 +272,7 @@ class Csv(RangedSource):
         key = xxhash.xxh3_128_hexdigest(ascii((file, encoding, signs)).encode())
         if not storage.stat(path := storage.join(self.scratch, f"csv-{key}")):
             with storage.open_input(file.path) as stream, storage.create(path) as sink:
-                plain = pa.CompressedInputStream(stream, "gzip") if is_packed else stream
+                plain = plain_text.unpacked(stream, file.path) if is_packed else stream
                 text = io.BufferedReader(pa.transcoding_input_stream(plain, encoding, "utf-8"))
                 while block := text.read(BLOCK_BYTES) + text.readline(csv_rows.MAX_ROW_BYTES):
                     if signs and STAND_IN.encode() in block:

@@ -157,11 +157,13 @@ def _delimiter(text: str, quoting: str, width: int, has_header: bool) -> str:
         rows = rows[_comments(rows) :]
         return bool(rows) and len(rows[0].cells) == width, *_regularity(rows)
 
-    best = max(DELIMITERS, key=merit)
+    # All that do not occur have the same merit, and the first of equals wins.
+    absent = [sign for sign in DELIMITERS if sign not in text]
+    best = max((sign for sign in DELIMITERS if sign not in absent[1:]), key=merit)
     top = list(itertools.islice(_rows(text, Dialect(best, quoting, [])), 2))
     is_lone = len(top) == 2 and len(top[0].cells) == 1 and top[0].end == top[1].start
     if has_header and not width and is_lone and not top[0].cells[0].startswith("#"):
-        return next((sign for sign in DELIMITERS if sign not in text), best)
+        return next(iter(absent), best)
     return best
 
 

@@ -32,9 +32,11 @@ def judge(
 ) -> Holds:
     """`known` are the names that the job uses, in lower case."""
     names = [cell.strip() for cell in first]
-    rows = [[cell.strip() for cell in row] for row in body if len(row) == len(names)]
+    if any(map(has_media_suffix, names)):
+        return Holds.VALUES
+    rows = [[*map(str.strip, row)] for row in body if len(row) == len(names)]
     rows = [row for row in rows if row != names]
-    values, words, named, recurs = {}, [], [], False
+    values, words, named, recurs = {}, [], list[int](), False
     for column, name in enumerate(names):
         cells = [row[column] for row in rows]
         filled = [cell for cell in cells if cell not in nulls and not GAP.fullmatch(cell)]
@@ -44,6 +46,8 @@ def judge(
         elif _VALUE.fullmatch(name):
             if not filled or any(map(_VALUE.fullmatch, filled)):
                 values[column] = filled
+        elif is_typed and not (named or any(map(_VALUE.fullmatch, names))):
+            return Holds.NAMES
         elif is_typed:
             named.append(column)
         else:
@@ -52,8 +56,6 @@ def judge(
                 _numbered(name) != name and _numbered(name) in map(_numbered, filled)
             )
     numbers = [names[column] for column in values]
-    if any(map(has_media_suffix, names)):
-        return Holds.VALUES
     # One word among many numbers may mark a gap, unless they count along after it.
     if len(named) > len(values) or (named and named[0] < min(values) and _is_run(numbers)):
         return Holds.NAMES

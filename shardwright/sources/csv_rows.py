@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
-_LONG_BLOCK = 64 << 10
-"""Shorter ones are not worth importing Numba for."""
+_LONG_BLOCK = 512
+"""Shorter ones are not worth loading the kernels for."""
 BOM = b"\xef\xbb\xbf"
 DELIMITERS = ",;\t|"
 SPARK = "spark"
@@ -335,4 +335,8 @@ def _read(
 
 def _null_if_empty(column: pa.Array) -> pa.Array:
     is_empty = arrays.numbers_of(pc.binary_length(column)) == 0
-    return arrays.only(column, ~is_empty) if (is_empty & arrays.validity(column)).any() else column
+    if not (is_empty & (valid := arrays.validity(column))).any():
+        return column
+    bitmap = arrays.from_numbers(np.pad(valid & ~is_empty, (column.offset, 0))).buffers()[1]
+    buffers = [bitmap, *column.buffers()[1:]]
+    return pa.Array.from_buffers(column.type, len(column), buffers, offset=column.offset)

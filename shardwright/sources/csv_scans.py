@@ -231,7 +231,8 @@ def _stretch(
 ) -> Stretch:
     found = RowFacts([Guess()] * len(dialect.header), {})
     blocks = csv_rows.blocks(file, dialect, start, stop, is_cut=stop < file.size())
-    for more in map_ahead(lambda block: examine(dialect, most_misfits, *block), blocks):
+    each = map_ahead if stop - start > BLOCK_BYTES else map
+    for more in each(lambda block: examine(dialect, most_misfits, *block), blocks):
         if (found := found + more).misfits > most_misfits:
             raise ValueError("too many rows have another width than the header")
     return Stretch(dialect, start, found)

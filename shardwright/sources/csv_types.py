@@ -47,6 +47,8 @@ _MAYBE_IDS = r"-?\d+([eE]\d+)?"
 _NUMBER_LIKE = r"[-+]?[$\x{20ac}\x{a3}]? ?[1-9\.][\d., '\x{a0}]* ?[%\x{20ac}]?|-?0([.,]\d+)?"
 _GLANCE = 200
 _STARTS_A_WORD = np.isin(np.arange(256), list(b"nN#<\\ "))
+_tensor = functools.cache(Tensor.model_construct)
+"""Files that share the very feature are surveyed together."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Guess:
         is_text = any(one in _TEXT for one in declared or [dtype])
         nullable = (0,) * (self.has_nulls or (self.has_null_words and not is_text))
         only_null_words = not self.has_values and not declared
-        return Tensor.model_construct(
+        return _tensor(
             dtype=dtype, nullable=nullable, guessed=True, only_null_words=only_null_words
         )
 
