@@ -35,7 +35,9 @@ def decoding(source: Path) -> float:
     import imagecodecs  # noqa: F401
     import pyarrow.csv
     import pyarrow.parquet  # noqa: F401
-    import simplejpeg  # noqa: F401
+
+    from shardwright.codecs.image import jpeg  # noqa: F401
+    from shardwright.records import jpeg_scans  # noqa: F401
 
     started = time.perf_counter()
     paths = [os.path.join(top, name) for top, _, names in os.walk(source) for name in names]
@@ -48,7 +50,8 @@ def _decode(paths: list[str]) -> None:
     import imagecodecs
     import pyarrow.csv
     import pyarrow.parquet as pq
-    import simplejpeg
+
+    from shardwright.codecs.image.jpeg import Jpeg
 
     for path in paths:
         with open(path, "rb", buffering=0) as file:
@@ -59,7 +62,7 @@ def _decode(paths: list[str]) -> None:
             elif path.endswith(".png"):
                 imagecodecs.png_decode(file.read())
             elif path.endswith(".jpg"):
-                simplejpeg.decode_jpeg(file.read(), "GRAY", min_height=1, min_width=1)
+                Jpeg(file.read()).check()
             else:
                 while file.read(1 << 20):
                     pass

@@ -149,6 +149,7 @@ def make_lookups(data: Any, frame: Any, lookups: Any, made_of: Any) -> bool:
             continue
         if not (_is_regular(data, dc, True) and _is_regular(data, ac, False)):
             return False
+        # The runs of each width are made of narrower ones. The other three parts follow them.
         for turn in range(_WINDOW + 4):
             width = min(turn, _WINDOW)
             part = (1 + turn - width) << width

@@ -105,6 +105,7 @@ def _lay_out(data: Any, frame: Any, height: int, width: int, planes: Any) -> int
 
 @helper
 def _value(step: int, ahead: Any) -> int:
+    """It is negative if its first bit is 0."""
     ones = (1 << value_bits_of(step)) - 1
     value = int64(ahead >> uint64(64 - bits_of(step) & 63)) & ones
     return value - (ones & (2 * value - ones) >> 63)
@@ -117,13 +118,8 @@ def _decode(data: Any, frame: Any, bits: Any, end: int, first: int, last: int, r
     for mcu in range(first, last):
         row, column = divmod(mcu, frame[MCUS_ACROSS])
         for one in range(frame[COMPONENTS]):
-            plane, down, across, mean = (
-                planes[one],
-                frame[DOWN + one],
-                frame[ACROSS + one],
-                means[0],
-            )
-            lookup, last_kept = lookups[lookup_of(frame, one) :], plane[_LAST]
+            plane, down, across = planes[one], frame[DOWN + one], frame[ACROSS + one]
+            lookup, last_kept, mean = lookups[lookup_of(frame, one) :], plane[_LAST], means[0]
             for y in range(row * down, row * down + down):
                 for x in range(column * across, column * across + across):
                     block = (
@@ -148,7 +144,7 @@ def _decode(data: Any, frame: Any, bits: Any, end: int, first: int, last: int, r
                     )
                     if place > end:
                         return place
-            # They take turns at the front.
+            # Each component's last mean takes its turn at the front.
             means = (means[1], means[2], mean) if frame[COMPONENTS] > 1 else (mean, 0, 0)
     return place
 
