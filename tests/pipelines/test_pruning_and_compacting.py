@@ -56,12 +56,12 @@ def clock(monkeypatch):
     return held
 
 
-def test_pruned_files_are_not_converted_again_even_if_they_change(nights):
+def test_pruned_files_are_not_converted_again_even_if_they_are_corrected(nights):
     done = sw.prune(nights.out, keep_last=1)
     assert (len(done.pruned), done.pruned_records, done.records) == (2, 20, 10)
     assert len(nights.folders()) == 1
 
-    nights.deliver(0, [7])
+    nights.deliver(0, [77, *range(1, 10)])
     result = nights.run(3)
     assert "1 file that changed after being pruned" in " ".join(result.notes)
     sw.prune(nights.out, keep_last=1)
@@ -73,7 +73,7 @@ def test_pruned_files_are_not_converted_again_even_if_they_change(nights):
         sw.files(nights.out, spans=[1])
 
     nights.run(incremental=False, overwrite=True)
-    assert (len(stored(nights.out, "id")), [*nights.out.glob("*.ledger")]) == (31, [])
+    assert (len(stored(nights.out, "id")), [*nights.out.glob("*.ledger")]) == (40, [])
 
 
 def test_compacting_keeps_order_splits_label_ids_and_rejections(tmp_path):

@@ -10,6 +10,7 @@ from shardwright import storage
 from shardwright.conversion.increments import (
     moved_records,
     moved_sources,
+    pruned_files,
     regrouping,
     replacements,
     requests,
@@ -56,7 +57,7 @@ def select(
     # Data from Python is always new, and says nothing of the files that earlier spans came from.
     ledger, on_missing = base.ledger(), job.options.on_missing
     published = [] if source.name == "python" else read_sources(job.output, manifest.spans, ledger)
-    listed, pruned = list(units), source_lists.pruned(ledger)
+    listed, pruned = list(units), source_lists.pruned(ledger, published)
     finder = RowFinder(source, manifest.dataset_schema, on_missing == "replace")
     moved, moves = moved_sources.find(job, published + pruned, listed, finder)
     if moved:
@@ -64,8 +65,8 @@ def select(
         base = dataclasses.replace(base, moved=lists)
         ledger = base.ledger()
         published = read_sources(job.output, manifest.spans, ledger)
-        pruned = source_lists.pruned(ledger)
-    listed, notes = _unpruned(listed, pruned)
+        pruned = source_lists.pruned(ledger, published)
+    listed, notes = pruned_files.unpruned(listed, pruned, finder)
     gone = _gone(published, listed)
     loss = f"--overwrite would delete {_records_and_files(gone)}." if gone else ""
     with telling_loss(loss):
@@ -113,21 +114,6 @@ def _known_rows(published: list[Converted], increment: Increment) -> int:
         -(-one.span.read // one.span.source_files) if one.rows is None else one.rows
         for one in _without(replaced, increment.missing + lost)
     )
-
-
-def _unpruned(units: Iterable[Unit], pruned: list[Converted]) -> tuple[list[Unit], list[str]]:
-    """The units whose records were not pruned, and a note on those of the others that changed."""
-    known, listed, changed = {one.path: one for one in pruned}, [], []
-    for unit in units:
-        if (before := known.get(unit.files[0].path)) is None:
-            listed.append(unit)
-        elif not before.is_unchanged(unit):
-            changed.append(before.path)
-    note = (
-        f"Left out {count(len(changed), 'file')} that changed after being pruned: "
-        f"{some(changed, 3)}. Under another name, a file is converted."
-    )
-    return listed, [note] * bool(changed)
 
 
 def _regrouped(

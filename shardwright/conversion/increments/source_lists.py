@@ -28,6 +28,8 @@ from shardwright.storage import File
 
 SOURCES = "sources.jsonl.gz"
 _SAMPLE_BYTES = 64 << 10
+_PRUNED_ROWS = 8
+"""The most of a sample that stays with a pruned file, whose line is kept for ever."""
 _UNESCAPED = bytes(range(32, 127)).translate(None, b'"\\')
 _MISSHAPEN = (LookupError, TypeError, AttributeError)
 
@@ -222,7 +224,12 @@ def _side_by_side(*texts: Any) -> pa.Array:
 
 def as_pruned(units: Iterable[Converted]) -> bytes:
     """For the ledger: only what tells a file. A spool of Python records never comes again."""
-    bare = (one._replace(referenced=[], records=None, sample=()) for one in units)
+    bare = (
+        one._replace(
+            referenced=[], records=None, sample=one.sample[:: len(one.sample) // _PRUNED_ROWS + 1]
+        )
+        for one in units
+    )
     return _packed([one for one in bare if one.span.sources])
 
 
@@ -290,10 +297,14 @@ def published(
     return read_sources(output, manifest.spans, Ledger(output, manifest.ledger, moved))
 
 
-def pruned(ledger: Ledger) -> list[Converted]:
+def pruned(ledger: Ledger, held: list[Converted]) -> list[Converted]:
+    """The last file of each path, unless a span holds a later one."""
     no_span = Span.model_construct(name="", created="1970-01-01T00:00:00+00:00")  # type: ignore[call-arg]
     with ledgers.reading(ledger.path, *_MISSHAPEN):
-        return _units_in(ledger.pruned, no_span)
+        last = {one.path: one for one in _units_in(ledger.pruned, no_span)}
+    for one in held:
+        last.pop(one.path, None)
+    return list(last.values())
 
 
 def _units_in(data: bytes, span: Span) -> list[Converted]:
