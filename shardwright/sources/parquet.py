@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -64,14 +65,18 @@ class Parquet(SignedSource):
         return self._completed(description, time_unit)
 
     def describe_together(self, units: Sequence[Unit]) -> dict[int, Description]:
-        found = {}
+        found: dict[int, Description] = {}
         for splice in _splices(units):
             each = parquet_footers.describe_each(
                 splice.empty, self.columns, [], splice.counts, splice.ends
             )
-            for place, schema, one in zip(splice.places, splice.schemas, each, strict=True):
-                one.arrow = schema
-                found[place] = self._completed(one, "ns")
+            own = [
+                self._completed(dataclasses.replace(one, arrow=schema), "ns")
+                for schema, one in zip(splice.schemas, each, strict=True)
+            ]
+            # Arrow knows which writers' statistics are not to be trusted.
+            if own[0] == self.describe(units[splice.places[0]]):
+                found |= zip(splice.places, own, strict=True)
         return found
 
     def _completed(self, description: Description, time_unit: str) -> Description:

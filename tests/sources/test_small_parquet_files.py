@@ -155,3 +155,15 @@ def test_each_row_gets_the_split_and_folders_of_its_own_file(tmp_path):
     assert len(train) == 60
     for row in test.to_pylist() + train.to_pylist():
         assert row["day"] == (None if row["x"] == 7 else row["x"])
+
+
+def test_statistics_that_arrow_distrusts_are_not_used(tmp_path):
+    def as_old_writer(table, path):
+        pq.write_table(table, path)
+        writer = pq.read_metadata(path).created_by.encode()
+        old = b"parquet-mr version 1.7.0".ljust(len(writer))
+        path.write_bytes(path.read_bytes().replace(writer, old))
+
+    units = written(tmp_path, as_old_writer)
+    assert "word" in Parquet().describe(units[0]).unsure
+    assert Parquet().describe_together(units) == {}
