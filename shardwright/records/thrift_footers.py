@@ -23,10 +23,11 @@ _FALSE, _BYTE, _I16, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = 2, 3, 4, 6, 7, 8, 
 # The way to a field is a byte for each field's id, as parquet.thrift numbers them.
 _ROWS, _GROUP, _ENCRYPTION, _CHUNK, _GROUP_ROWS = 0x03, 0x04, 0x08, 0x0401, 0x0403
 _OTHER_FILE, _CHUNK_FACTS, _STATISTICS = 0x040101, 0x040103, 0x0401030C
+_TEXT_BYTES = 0x0401031001
 _DEEPEST = 7
 _TABLE = types.int64[:, ::1]
 
-VALUES, SIZE, STORED_SIZE, DATA_PAGE, DICTIONARY_PAGE = 5, 6, 7, 9, 11
+TEXT_BYTES, VALUES, SIZE, STORED_SIZE, DATA_PAGE, DICTIONARY_PAGE = 0, 5, 6, 7, 9, 11
 _STATISTIC, _FACTS = 12, 19
 OLD_MOST, OLD_LEAST, NULLS, _, MOST, LEAST = range(_STATISTIC + 1, _FACTS)
 """The columns of `Footers.chunks`. Of the least and greatest values it has the lengths."""
@@ -48,11 +49,12 @@ class Footers(NamedTuple):
     """
 
 
-def walk(data: Array, bounds: Array) -> Footers:
+def walk(data: Array, bounds: Array, has_pages: bool = True) -> Footers:
+    """Files without pages are only footers, of which nothing is moved."""
     # Only the pages that are written to cost anything.
     most, files = len(data) // 32, np.zeros((len(bounds), MOVED + 1), np.int64)
     rows, chunks = np.empty(most, np.int64), np.empty((most, _FACTS), np.int64)
-    moved = np.empty(4 * len(data), np.uint8)
+    moved = np.empty(4 * len(data) * has_pages, np.uint8)
     _walk(data, bounds, np.empty((_DEEPEST, 3), np.int64), files, rows, chunks, moved)
     return Footers(files, rows[: files[-1, GROUPS]], chunks[: files[-1, CHUNKS]], moved)
 
@@ -83,8 +85,9 @@ def _footer(
             if not depth:
                 return at == stop and not untold and file[TAIL_START] > 0
             if not left and parent == _GROUP:
-                file[MOVED] = copy(moved, file[MOVED], data, copied, at - copied)
                 file[TAIL_START] = at
+                if len(moved):
+                    file[MOVED] = copy(moved, file[MOVED], data, copied, at - copied)
             depth -= 1
             parent, left, last = stack[depth, 0], stack[depth, 1], stack[depth, 2]
             continue
@@ -133,13 +136,15 @@ def _footer(
             untold, file[HEAD_END] = value, before - 1
         elif way == _GROUP_ROWS and file[GROUPS]:
             rows[file[GROUPS] - 1], untold = value, untold - value
+        elif way == _TEXT_BYTES and file[CHUNKS]:
+            chunks[file[CHUNKS] - 1, TEXT_BYTES] = value
         elif parent == _STATISTICS and _STATISTIC + last < _FACTS and file[CHUNKS]:
             chunks[file[CHUNKS] - 1, _STATISTIC + last] = value
         elif parent == _CHUNK_FACTS and last < _STATISTIC and file[CHUNKS]:
             chunks[file[CHUNKS] - 1, last] = value
         is_offset = parent == _CHUNK_FACTS and last in (DATA_PAGE, DICTIONARY_PAGE)
         is_count = way == _GROUP_ROWS or way == _CHUNK_FACTS << 8 | VALUES
-        if (is_offset or is_count) and kind == _I64 and value > 0:
+        if len(moved) and (is_offset or is_count) and kind == _I64 and value > 0:
             if value >> 31:
                 return False
             end = copy(moved, file[MOVED], data, copied, before - copied)
@@ -161,7 +166,7 @@ def _walk(
         file[START] = stop - int64(get_u32(data, stop))
         is_plain = file[START] >= first + 4
         is_plain = is_plain and _footer(data, first, stop, stack, file, rows, chunks, moved)
-        for chunk in chunks[files[number, CHUNKS] : file[CHUNKS]]:
+        for chunk in chunks[files[number, CHUNKS] : file[CHUNKS] if len(moved) else 0]:
             # Among other files, a chunk that left its own would be read from a neighbour.
             page = chunk[DICTIONARY_PAGE] if chunk[DICTIONARY_PAGE] > 0 else chunk[DATA_PAGE]
             room = file[START] - first - min(page, chunk[DATA_PAGE])

@@ -1,12 +1,16 @@
 """How many Parquet rows are safe to decode at once, whatever the rows before them were like."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from shardwright.schemas.arrays import Array
 
 WORST_BYTES = 64 << 20
 _CAREFUL_ROWS = 256
@@ -35,7 +39,7 @@ def ceiling_of(
     columns = dict(zip(leaves, map(pq.ParquetSchema(metadata).column, leaves), strict=True))
     texts = {leaf for leaf, one in columns.items() if one.physical_type == "BYTE_ARRAY"}
     varying = [leaf for leaf, one in columns.items() if leaf in texts or one.max_repetition_level]
-    heaviest, usual = 1, 0
+    heaviest, usual, text_bytes = 1, 0, functools.cache(lambda: _text_bytes(metadata))
     for index in groups if varying else ():
         group = metadata.row_group(index)
         chunks = {leaf: group.column(leaf) for leaf in varying}
@@ -51,6 +55,11 @@ def ceiling_of(
             and not _is_blank(one)
             and any("DICTIONARY" in encoding for encoding in one.encodings)
         ]
+        if coded and (stated := text_bytes()) is not None:
+            own = stated[index, coded]
+            # However they are spread, a batch then holds little more than its rows' average.
+            if own.min() >= 0 and own.sum(dtype=float) <= WORST_BYTES // 2:
+                row_bytes, coded = row_bytes + int(own.sum()) // group.num_rows, []
         # Probing decodes values a second time, which is too dear for many heavy ones.
         size = max(1, min(_CAREFUL_ROWS, _PROBED_BYTES // max(1, row_bytes)))
         coded = coded if 2 * row_bytes <= WORST_BYTES else []
@@ -62,6 +71,18 @@ def ceiling_of(
                 row_bytes += longest * chunks[leaf].num_values // group.num_rows
         heaviest = max(heaviest, row_bytes)
     return Ceiling(max(1, WORST_BYTES // heaviest), usual)
+
+
+def _text_bytes(metadata: pq.FileMetaData) -> Array | None:
+    """Of each row group's leaves once decoded, or -1. Newer writers state it; pyarrow hides it."""
+    from shardwright.records import thrift_footers
+
+    metadata.write_metadata_file(sink := pa.BufferOutputStream())
+    data = np.frombuffer(sink.getvalue(), np.uint8)
+    chunks = thrift_footers.walk(data, np.array([0, len(data)]), has_pages=False).chunks
+    is_whole = len(chunks) == metadata.num_row_groups * metadata.num_columns
+    stated = chunks[:, thrift_footers.TEXT_BYTES]
+    return stated.reshape(-1, metadata.num_columns) if is_whole else None
 
 
 def _is_blank(chunk: pq.ColumnChunkMetaData) -> bool:
