@@ -30,6 +30,7 @@ def read_job(source: Any, output: Any, given: dict[str, Any]) -> Job:
             values.pop(second, None)
     if given.get("overwrite"):
         values.pop("on_missing", None)
+        values.pop("new_delivery", None)
     named_in_file = (values.keys() - given.keys()) & {*CODE_OPTIONS}
     folders = {name: storage.parent(storage.absolute(path)) for name in named_in_file}
     values |= given

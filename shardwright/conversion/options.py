@@ -269,6 +269,7 @@ class Options(BaseModel):
     on_missing: Annotated[Literal["keep", "replace", "drop"] | None, Lower] = option(
         None, "what --incremental does with the records of deleted files", "keep|replace|drop"
     )
+    new_delivery: bool = option(False, "take another folder's copies of published files as new")
     keep_last: int | None = option(None, "prune all but the newest N spans", "N", gt=0)
     older_than: Duration | None = option(None, "prune the spans converted this long ago", "30d")
     compact: bool = option(False, "afterwards, join earlier small spans into full shards")
@@ -306,6 +307,8 @@ class Options(BaseModel):
             )
         if self.on_missing and not self.incremental:
             raise ValueError("--on-missing needs --incremental")
+        if self.new_delivery and self.on_missing != "keep":
+            raise ValueError("--new-delivery needs --incremental --on-missing keep")
         has_code = self.map is not None or self.map_batches is not None
         if self.map_version and not has_code:
             raise ValueError("--map-version needs --map or --map-batches")

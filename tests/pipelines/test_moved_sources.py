@@ -147,7 +147,7 @@ def test_one_of_two_sources_moves_and_an_expired_file_comes_back(old, new, out, 
 def test_a_disk_to_a_bucket_and_on(old, out, store):  # noqa: F811
     deliver(old, 1), deliver(old, 2, noise=10_000)
     run(old, out)
-    first, second = upload(old, f"{store}/first"), upload(old, f"{store}/second")
+    first, second = upload(old, f"{store}/first"), upload(old, f"{store}/old/second")
     shutil.rmtree(old)
 
     assert run(first, out).span is None

@@ -39,6 +39,27 @@ def test_a_delivery_that_equals_an_old_one_is_not_lost(tmp_path, out, folders, o
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "standing", "answer", "kept"),
+    [
+        ("mon/events", "tue/events", None, {"on_missing": "keep", "new_delivery": True}, [0, 0]),
+        ("disk1", "disk2", "keep", {"on_missing": "replace"}, [0]),
+    ],
+)
+def test_a_copy_or_a_second_delivery_is_asked_about(
+    tmp_path, out, old, new, standing, answer, kept
+):
+    run(deliver(tmp_path / old, 0), out, on_missing=standing)
+    shutil.copytree(tmp_path / old, tmp_path / new, copy_function=shutil.copyfile)
+
+    with pytest.raises(SchemaError, match=r"(?s)--on-missing replace.*keep --new-delivery"):
+        run(tmp_path / new, out, on_missing=standing)
+    run(tmp_path / new, out, **answer)
+
+    assert run(tmp_path / new, out, on_missing=standing).span is None
+    assert column(out, "id") == kept
+
+
+@pytest.mark.parametrize(
     ("old", "new", "move"),
     [("disk1", "disk2", shutil.copytree), ("2024-01-01", "2024-01-02", shutil.move)],
 )

@@ -14,28 +14,36 @@ def is_next_delivery(
     job: Job, old: str, new: str, same: list[tuple[Converted, Unit]], absent: list[Converted]
 ) -> bool:
     """Whether files that are the same in both folders are new all the same. Stops if in doubt."""
-    runs = {one.span.name for one, _ in same}
+    if job.options.new_delivery:
+        return True
+    runs, on_missing = {one.span.name for one, _ in same}, job.options.on_missing
     # A delivery serves one run, so a folder that has served several is a standing source.
-    if job.options.on_missing in ("replace", "drop") or len(runs) > 1:
+    if on_missing in ("replace", "drop") or len(runs) > 1:
         return False
     files = [(one.files[0], unit.files[0]) for one, unit in same]
-    kept_times = all(before.modified_ns == now.modified_ns for before, now in files)
     is_numbered = re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new)
-    if is_numbered and _DATE.search(new):
-        # A sender may keep its files' times too, but only a renamed folder keeps their versions.
-        is_doubtful = not (kept_times and all(before.is_same(now) for before, now in files))
-    else:
-        is_series = is_numbered or (len(job.sources) == 1 and _has_peers(old, new, runs, absent))
-        is_doubtful = is_series and not kept_times
-    if is_doubtful and not job.options.on_missing:
+    is_dated = is_numbered and _DATE.search(new)
+    # A sender may keep its files' times too, but only a renamed folder keeps their versions.
+    if all(a.modified_ns == b.modified_ns and (a.is_same(b) or not is_dated) for a, b in files):
+        return False
+    is_series = is_dated or (len(job.sources) == 1 and _has_peers(old, new, runs, absent))
+    if is_series and on_missing:
+        return True
+    if is_series or is_numbered or _differ_in_one_name(old, new):
         raise SchemaError(
             f"{new} has {count(len(same), 'file')} of {old} "
             f"({some((unit.name for _, unit in same), 3)}). The source may have moved, or a new "
             "delivery may repeat an old one; nothing was published.\n"
             "If it has moved, run once with --on-missing replace, which stores them once.\n"
-            "To have the records of both, run with --on-missing keep."
+            "To have the records of both, run with --on-missing keep --new-delivery."
         )
-    return is_doubtful
+    return False
+
+
+def _differ_in_one_name(old: str, new: str) -> bool:
+    """As inbox/mon/events and inbox/tue/events do."""
+    before, now = old.split("/"), new.split("/")
+    return len(before) == len(now) and sum(map(str.__ne__, before, now)) == 1
 
 
 def _has_peers(old: str, new: str, runs: set[str], absent: list[Converted]) -> bool:
