@@ -235,7 +235,7 @@ def take_census(
 
 def _counted_blocks(counted: FileCount, budget: Mark | None) -> Iterator[Block]:
     try:
-        for block in frames.read_blocks(counted.file.path):
+        for block in frames.read_blocks(counted.file.path, in_bulk=not budget):
             counted.marks.append(block.start)
             counted.end = end = block.end
             yield block

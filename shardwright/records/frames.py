@@ -1,7 +1,7 @@
 """Reading TFRecord frames, with both checksums checked and any damage located.
 
-No kernel is used: the decoder wants a bytes object for each record anyway, and importing Numba
-would take longer than the whole of `inspect`.
+A kernel is used only on request, since importing Numba would take longer than the whole of
+`inspect`.
 """
 
 import contextlib
@@ -69,7 +69,7 @@ def sniff(path: str) -> tuple[Codec, bool]:
         return _sniff(file)
 
 
-def read_blocks(path: str, start: Mark = START) -> Iterator[Block]:
+def read_blocks(path: str, start: Mark = START, in_bulk: bool = False) -> Iterator[Block]:
     """Every record up to the first damage, for which it then raises a DamageError.
 
     Memory follows the bytes that are really there, never a length field.
@@ -84,7 +84,7 @@ def read_blocks(path: str, start: Mark = START) -> Iterator[Block]:
                 if held_bytes < needed:
                     continue
                 data = b"".join(held)
-                records, offsets, fault = _split(data)
+                records, offsets, fault = (_split_in_bulk if in_bulk else _split)(data)
                 first, scale = at, consumed / size / (at.offset + len(data))
                 for row in range(0, len(records), _BLOCK_RECORDS):
                     stop = min(len(records), row + _BLOCK_RECORDS)
@@ -184,6 +184,15 @@ def _split(data: bytes) -> tuple[list[bytes], Array, str | None]:
     bad = int(sound.argmin())
     fault = "the checksum of a record's bytes is wrong" if headers[bad] else _BAD_LENGTH
     return records[:bad], offsets, fault
+
+
+def _split_in_bulk(data: bytes) -> tuple[list[bytes], Array, str | None]:
+    from shardwright.records.frame_checks import sound_offsets
+
+    offsets = sound_offsets(data)
+    starts, stops = (offsets[:-1] + _HEADER).tolist(), (offsets[1:] - _FRAME + _HEADER).tolist()
+    fault = _split(rest)[2] if len(rest := data[offsets[-1] :]) >= _FRAME else None
+    return [data[start:stop] for start, stop in zip(starts, stops, strict=True)], offsets, fault
 
 
 def _words(data: bytes) -> Array:

@@ -133,7 +133,7 @@ def _decoded(piece: Piece, note: dict[str, Any]) -> Iterator["Decoded"]:
 
     marks = [frames.Mark(*mark) for mark in note.get("marks", [frames.START])]
     start = max(mark for mark in marks if mark.row <= piece.start)
-    for block in frames.read_blocks(piece.unit.files[0].path, start):
+    for block in frames.read_blocks(piece.unit.files[0].path, start, in_bulk=True):
         skip, stop = max(0, piece.start - block.start.row), piece.stop - block.start.row
         if records := block.records[skip:stop]:
             first = block.start._replace(row=block.start.row + skip)

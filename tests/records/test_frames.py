@@ -34,9 +34,15 @@ def read(path, data=None):
     """The records, and the damage that ended them."""
     if data is not None:
         path.write_bytes(data)
+    alone, in_bulk = _read(path, False), _read(path, True)
+    assert (alone[0], str(alone[1])) == (in_bulk[0], str(in_bulk[1]))
+    return alone
+
+
+def _read(path, in_bulk):
     records = []
     try:
-        for block in frames.read_blocks(str(path)):
+        for block in frames.read_blocks(str(path), in_bulk=in_bulk):
             records += block.records
     except DamageError as damage:
         return records, damage
