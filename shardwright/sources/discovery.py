@@ -85,7 +85,8 @@ def _each(
     look: Callable[[Cell], Any],
 ) -> Iterator[tuple[int, Any]]:
     """Bad values have no say here. The conversion names them."""
-    cells_of = functools.cache(lambda: locator.cells_of(batch, values))
+    head = 0 if files else values.feature.head_bytes
+    cells_of = functools.cache(lambda: locator.cells_of(batch, values, head))
 
     def cells_at(row: int) -> list[Any]:
         if files is None or (data := files.contents[row].as_py()) is None:
@@ -93,7 +94,7 @@ def _each(
         if not pa.types.is_large_string(values.array.type):
             return [data]
         path = os.fsdecode(values.array.view(pa.large_binary())[row].as_py())
-        return [_Begun(File(path, int(files.sizes[row]), 0), data)]
+        return [NamedFile(path, "", File(path, int(files.sizes[row]), 0), data)]
 
     def look_at(row: int) -> list[tuple[int, Any]]:
         found = []
@@ -110,18 +111,6 @@ def _each(
         looks = map(look_at, np.flatnonzero(values.feature.telling(*files)).tolist())
     for found in looks:
         yield from found
-
-
-class _Begun(NamedFile):
-    """A file of the listing, whose start has been read."""
-
-    def __init__(self, file: File, start: bytes) -> None:
-        super().__init__(file.path, "", file)
-        self._start, self._size = start, file.size
-
-    def head(self, size: int) -> bytes:
-        is_held = min(size, self._size) <= len(self._start)
-        return self._start[:size] if is_held else super().head(size)
 
 
 def _readable_rows(batch: Batch) -> pa.RecordBatch:

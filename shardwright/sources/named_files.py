@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from shardwright import storage
 from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import is_passing
-from shardwright.schemas.features.media import BadValueError
+from shardwright.schemas.features.media import BadValueError, column_of_files
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
 from shardwright.sources.media_columns import Values
 from shardwright.storage import File
@@ -22,8 +25,8 @@ _DISK_THREADS, _STORE_THREADS = 1, 32
 _AHEAD_BYTES = 128 << 20
 _USUAL_BYTES = 4 << 20
 """Taken for a file whose size no listing has told."""
-_SMALL_BYTES = 32 << 10
-"""A smaller file is read sooner than it is handed from thread to thread."""
+_RUN_ROWS, _SMALL_BYTES = 64, 256 << 10
+"""Smaller files are read a run of rows at a time, and not handed from thread to thread."""
 
 Read = TypeVar("Read")
 
@@ -31,8 +34,10 @@ Read = TypeVar("Read")
 class NamedFile:
     """A path as a row gives it."""
 
-    def __init__(self, text: str, base: str, own: File | None = None) -> None:
+    def __init__(self, text: str, base: str, own: File | None = None, start: bytes = b"") -> None:
         self.text, self._base, self.file = text, base, own
+        self.start = start
+        """As much of `file` as has been read ahead."""
         self.is_own = own is not None
         """Whether it is a file of the listing, which the run watches for changes already."""
 
@@ -54,6 +59,16 @@ class NamedFile:
             raise _unreadable(error) from None
         return self.file
 
+    def local_path(self) -> str:
+        """Where `find` looks first, if that is quickly told and on this machine."""
+        if self.file:
+            return self.file.path if self.file.path.startswith("/") else ""
+        folder, slash, name = self.text.rpartition("/")
+        is_usual = name.strip(".") and "://" not in self.text and self.text.isprintable()
+        if not (is_usual and self._base.startswith("/")):
+            return ""
+        return f"{_local_folder(self._base, folder + slash)}/{name}"
+
     def exists(self) -> bool:
         return self.is_own or leads_to_file(self._base, self.text)
 
@@ -70,6 +85,8 @@ class NamedFile:
         return self.head(file.size) if file.size else _fetch(storage.read_bytes, file)
 
     def head(self, size: int) -> bytes:
+        if self.file and min(size, self.file.size) <= len(self.start):
+            return self.start[:size]
         if data := self._unasked(size):
             return data
         file = self.find()
@@ -124,8 +141,11 @@ class Locator:
             return map_ahead(read, range(rows), _DISK_THREADS)
         return map(read, range(rows))
 
-    def cells_of(self, batch: Batch, values: Values) -> Callable[[int], list[Any]]:
-        """Gives a row's values, with a NamedFile for each path. Those of unread rows are null."""
+    def cells_of(self, batch: Batch, values: Values, head: int = 0) -> Callable[[int], list[Any]]:
+        """Gives a row's values, with a NamedFile for each path. Those of unread rows are null.
+
+        A caller that goes through all the rows tells how long a `head` of each file it will read.
+        """
         cells, starts = values.feature.cells(values.array), values.starts.tolist()
         units = [one.file for one in batch.origins for _ in range(one.rows)]
         unread = {problem.row for problem in batch.problems}
@@ -137,7 +157,18 @@ class Locator:
             own = self._own.get(cell)
             return NamedFile(cell, "" if own else base(units[row]), own)
 
-        return lambda row: [located(cell, row) for cell in cells[starts[row] : starts[row + 1]]]
+        def of_row(row: int) -> list[Any]:
+            return [located(cell, row) for cell in cells[starts[row] : starts[row + 1]]]
+
+        @functools.lru_cache(maxsize=1)
+        def of_run(first: int) -> list[list[Any]]:
+            rows = list(map(of_row, range(first, min(first + _RUN_ROWS, len(starts) - 1))))
+            _read_together([one for row in rows for one in row if isinstance(one, NamedFile)], head)
+            return rows
+
+        if head and len(cells) >= _RUN_ROWS // 4 and np.diff(values.starts).max() == 1:
+            return lambda row: of_run(row - row % _RUN_ROWS)[row % _RUN_ROWS]
+        return of_row
 
     def _base(self, folder: str | None, unit_name: str) -> str:
         unit, start = self._units[unit_name], getattr(self._source, "paths_start", None)
@@ -145,6 +176,24 @@ class Locator:
         if folder is None:
             folder = getattr(self._source, "files_folder", lambda unit: "")(unit)
         return _joined(beside, folder or "")
+
+
+def _read_together(files: list[NamedFile], head: int) -> None:
+    """Each system call would hand the GIL over. A file that is not read here is left as it was."""
+    from shardwright.records import local_files
+
+    if not any(names := [one.local_path() for one in files]):
+        return
+    found = local_files.statuses(paths := column_of_files(list(map(os.fsencode, names))))
+    wanted = np.clip(found.sizes, 0, head)
+    contents = local_files.read_files(paths, wanted * (wanted <= _SMALL_BYTES)).to_pylist()
+    facts = found.sizes.tolist(), found.modified.tolist(), found.changed.tolist()
+    for one, name, data, size, modified, changed in zip(
+        files, names, contents, *facts, strict=True
+    ):
+        if data:
+            one.file = one.file or File(name, size, modified, f"{modified}-{changed}")
+            one.start = data
 
 
 def files_near(sample: Sequence[Listed], suffixes: tuple[str, ...]) -> list[File]:
@@ -168,6 +217,11 @@ def _tidied(text: str) -> str:
 
 def _joined(base: str, name: str) -> str:
     return storage.absolute(name if storage.is_remote(name) else storage.join(base, name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _local_folder(base: str, name: str) -> str:
+    return _joined(base, name).rstrip("/")
 
 
 def _endings(name: str) -> Iterator[str]:

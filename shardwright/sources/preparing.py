@@ -59,7 +59,8 @@ def _prepared(
         yield dataclasses.replace(batch, columns=columns, is_intact=True), {}
         return
     is_read = files is not None and not files.null_count
-    cells = [] if is_read else [locator.cells_of(batch, v) for v in found]
+    head = BATCH_BYTES if files is None else 0
+    cells = [] if is_read else [locator.cells_of(batch, values, head) for values in found]
     add: Callable[[_Part, Any], None]
     fetching: Iterator[Any]
     if files is not None and intact is not None:
