@@ -88,7 +88,7 @@ def examine_range(job: Job, selection: Selection, work: tuple[int, Unit, int]) -
 
 def describe(job: Job, selection: Selection, chunk: str, *examined: tuple[int, Any]) -> Described:
     source, listed = job.source(selection.format), _units_in(chunk)
-    weights = source.weigh(listed) if isinstance(source, FolderSource) else None
+    weights = source.weigh(listed)
     if weights is None or job.options.incremental or source.declared.paths:
         extents, survey = _describe_each(job, source, list(listed), examined)
     else:

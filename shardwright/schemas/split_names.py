@@ -18,6 +18,7 @@ _WHOLE = re.compile(
 _WITHIN = re.compile(
     rf"(?:(?<![^\W_])|(?=Train|Test|Valid)|(?<=\b[xyXY]))(?i:({_WORDS})(?:set|data)?)(?![a-z])(?!(?<=[A-Z])[A-Z])"
 )
+_TELLING = re.compile(f"{_WORDS}|-of-", re.IGNORECASE)
 _GLUED = re.compile(r"train(?:ing)?|test(?:ing)?|valid(?:ation)?")
 _KEYED = re.compile(r"(?:^|/)split=([^\W_]\w*)/")
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}(?:-\w+)?\.parquet")
@@ -33,6 +34,11 @@ def split_in(name: str) -> str | None:
     """The split that a part of a name tells of, as in `mnist_test.csv`, if there is just one."""
     words = split_words(name)
     return words.pop() if len(words) == 1 else None
+
+
+def may_tell(base: str) -> bool:
+    """False if a file of this name has the hint of its folder."""
+    return bool(_TELLING.search(base))
 
 
 def split_words(name: str) -> set[str]:

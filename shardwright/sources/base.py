@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -17,6 +17,9 @@ from shardwright.schemas.checks import Problem
 from shardwright.schemas.declared import Declared
 from shardwright.schemas.features import Feature
 from shardwright.storage import File
+
+if TYPE_CHECKING:
+    from shardwright.sources.units import Units
 
 BATCH_BYTES = batch_bytes()
 """What a source of few columns should put in one batch."""
@@ -237,6 +240,10 @@ class Source(ABC):
     def describe_together(self, units: Sequence[Unit]) -> dict[int, Description]:
         """By their places, those of the units that are quicker to describe many at a time."""
         return {}
+
+    def weigh(self, units: "Units") -> Array | None:
+        """Each one's `nbytes`, if each is a row, and those of one layout are described alike."""
+        return None
 
     @abstractmethod
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:

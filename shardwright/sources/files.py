@@ -41,6 +41,9 @@ class Files(Source):
     def describe(self, unit: Unit) -> Description:
         return Description(_FEATURES, 1, unit.files[0].size + len(unit.name))
 
+    def weigh(self, units: Units) -> arrays.Array:
+        return units.sizes + np.diff(arrays.buffer_of(units.table["name"], np.int64, extra=1))
+
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
         units = Pieces.of(pieces).units
         cuts = np.flatnonzero(np.diff(np.cumsum(units.sizes) // BATCH_BYTES)) + 1

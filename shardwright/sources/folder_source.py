@@ -10,10 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from shardwright.schemas.arrays import Array
 from shardwright.schemas.split_names import split_in
 from shardwright.sources.base import Listed, Source, Unit, suffix_of
-from shardwright.sources.units import Units
 
 SAMPLED_FILES = 32
 _SAMPLED_FOLDERS = 25_000
@@ -80,10 +78,6 @@ class FolderSource(Source):
     @abstractmethod
     def is_among_classes(self, unit: Unit) -> bool:
         """Then the listing is shuffled by default."""
-
-    def weigh(self, units: Units) -> Array | None:
-        """Each one's `nbytes`, if units of one layout are otherwise described alike."""
-        return None
 
     def select(self, files: Iterable[Listed], ignored: Counter[str]) -> Iterator[Unit]:
         census, marks = self.count(files, ignored)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import SourceError, UsageError, count, some
-from shardwright.schemas.split_names import Hint, divide, hint_of, split_of, without_split
+from shardwright.schemas.split_names import Hint, divide, hint_of, may_tell, split_of, without_split
 from shardwright.sources import layout_series
 from shardwright.sources.base import Listed, Replay, Source, Unit
 from shardwright.sources.folder_source import FolderCensus, FolderSource
@@ -293,6 +293,18 @@ def _in_split(files: Iterable[Listed], name: str | None, alias: str | None) -> I
 
 
 def _hint_at(top: str, start: int, path: str) -> Hint:
+    folder, slash, base = path.rpartition("/")
+    is_mute = not may_tell(base) and _is_unpacked(folder)
+    return _hint_of_path(top, start, folder + slash if is_mute else path)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_unpacked(folder: str) -> bool:
+    return storage.unpacked_name(folder) == folder
+
+
+@functools.lru_cache(maxsize=4096)
+def _hint_of_path(top: str, start: int, path: str) -> Hint:
     """Of the folders outside the source, which may be anyone's, only the nearest have a say."""
     path = storage.unpacked_name(path)
     inside = len(top) if path.startswith(top) else path.rfind("/") + 1

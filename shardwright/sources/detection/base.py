@@ -1,12 +1,15 @@
 """What COCO, Pascal VOC and YOLO share: the features, and annotations that follow their image."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
+from shardwright import storage
 from shardwright.codecs.image.boxes import drawn_on
 from shardwright.codecs.image.feature import Image, Mask
 from shardwright.codecs.signatures import format_of
@@ -15,10 +18,11 @@ from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature, Label, Tensor
-from shardwright.sources.base import Batch, Repair, Source
+from shardwright.sources.base import Batch, Piece, Repair, Source
 from shardwright.sources.batches import column_of
 from shardwright.sources.detection.placement import Canvas, place_boxes
 from shardwright.sources.detection.shapes import MASKS, Shapes, shape_columns
+from shardwright.sources.units import Pieces
 
 IMAGE = "image/encoded"
 BACKGROUND = "background"
@@ -79,6 +83,16 @@ class Detection(Source):
         columns[LABEL] = columns[TEXT]
         columns |= shape_columns(rows)
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def parsed_once(self, pieces: Sequence[Piece], key: Any, parse: Callable[[], Batch]) -> Batch:
+        """The survey and the conversion read the same tasks, so the first parks its batch."""
+        if not (self.scratch and isinstance(pieces, Pieces)):
+            return parse()
+        name = xxhash.xxh3_128_hexdigest(ascii((pieces.digest, key)).encode())
+        if storage.stat(path := storage.join(self.scratch, f"{self.name}-{name}")):
+            return pickle.loads(storage.read_bytes(path))
+        storage.write_bytes(path, pickle.dumps(batch := parse()), durable=False)
+        return batch
 
     def settle(self, features: dict[str, Feature]) -> dict[str, Feature]:
         """With label ids that start at 1. Raises UsageError if boxes cannot follow the image."""

@@ -11,6 +11,7 @@ from shardwright import storage
 from shardwright.codecs.image.feature import Mask
 from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import SourceError, some
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.checks import Problem
 from shardwright.schemas.features import Feature
 from shardwright.schemas.features.media import column_of_paths
@@ -31,6 +32,7 @@ from shardwright.sources.detection import base, voc_layout
 from shardwright.sources.detection.base import OBJECT, Detection
 from shardwright.sources.detection.shapes import CLASS_MASK, OBJECT_MASK
 from shardwright.sources.detection.voc_layout import image_key, stem_of
+from shardwright.sources.units import Units
 from shardwright.storage import File
 
 _DIFFICULT, _TRUNCATED, _VIEW = (OBJECT + name for name in ("difficult", "truncated", "view"))
@@ -117,11 +119,21 @@ class Voc(Detection):
             remarks=(base.UNLISTED_REMARK,) if unit.split == base.UNLISTED else (),
         )
 
+    def weigh(self, units: Units) -> Array:
+        return units.sizes // 4
+
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
-        units, rows, problems = [piece.unit for piece in pieces], [], []
-        repairs = []
         images = (one for name, one in self.features.items() if column_of(name, one) == base.IMAGE)
         folder = getattr(next(images, None), "folder", None)
+        batch = self.parsed_once(pieces, folder, lambda: self._parse(pieces, folder))
+        for kind in (kind for kind in _MASKS.values() if kind in columns):
+            places = [(piece.unit, (piece.unit.note or {}).get(kind)) for piece in pieces]
+            paths = [unit.files[at].path if at else "" for unit, at in places]
+            batch.columns = batch.columns.append_column(kind, column_of_paths(paths))
+        yield batch
+
+    def _parse(self, pieces: Sequence[Piece], folder: str | None) -> Batch:
+        units, rows, problems, repairs = [piece.unit for piece in pieces], [], [], []
         for row, unit in enumerate(units):
             try:
                 rows.append(_row_of(unit, folder))
@@ -132,12 +144,7 @@ class Voc(Detection):
                 problems.append(Problem(row, base.BOX, f"{error}; correct the file"))
                 rows.append(_UNREAD)
         origins = [Origin(unit.name, 0, 1) for unit in units]
-        table = self.as_columns(rows)
-        for kind in (kind for kind in _MASKS.values() if kind in columns):
-            places = [(unit.note or {}).get(kind) for unit in units]
-            paths = [u.files[at].path if at else "" for u, at in zip(units, places, strict=True)]
-            table = table.append_column(kind, column_of_paths(paths))
-        yield Batch(table, origins, problems=problems, repairs=repairs)
+        return Batch(self.as_columns(rows), origins, problems=problems, repairs=repairs)
 
 
 @functools.cache

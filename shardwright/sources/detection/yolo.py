@@ -138,10 +138,13 @@ class Yolo(Detection):
         return super().settle(features)
 
     def read(self, pieces: Sequence[Piece], columns: Sequence[str]) -> Iterator[Batch]:
+        yield self.parsed_once(pieces, None, lambda: self._parse(pieces))
+
+    def _parse(self, pieces: Sequence[Piece]) -> Batch:
         units = [piece.unit for piece in pieces]
         is_remote = storage.is_remote(units[0].files[0].path)
         rows = list(map_ahead(_row_of, units, _STORE_THREADS) if is_remote else map(_row_of, units))
-        yield Batch(
+        return Batch(
             self.as_columns(rows),
             [Origin(unit.name, 0, 1) for unit in units],
             problems=[
