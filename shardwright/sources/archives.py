@@ -7,6 +7,7 @@ from shardwright.dataset.listing import Reach, Walk
 from shardwright.errors import SourceError, some
 from shardwright.sources import registry
 from shardwright.sources.base import Listed
+from shardwright.sources.half_unpacked import refuse_half_unpacked
 from shardwright.sources.layout_series import Copies
 from shardwright.sources.listing import Kind, Listing, Park
 
@@ -29,7 +30,7 @@ def _to_open(listing: Listing, format: str | None) -> list[Listed]:
     kinds = (kind for end, kind in listing.kinds.items() if storage.is_archive(end))
     if not any(kinds):
         return []
-    archives = registry.as_folders(_not_unpacked(listing), format)
+    archives = registry.as_folders(_not_unpacked(listing, format), format)
     if format and _has_loose_files(listing, format):
         archives = [one for one in archives if one.given]
     by_name: dict[tuple[str, str | None], Listed] = {}
@@ -45,7 +46,7 @@ def _to_open(listing: Listing, format: str | None) -> list[Listed]:
     return archives
 
 
-def _not_unpacked(listing: Listing) -> list[Listed]:
+def _not_unpacked(listing: Listing, format: str | None) -> list[Listed]:
     """An archive beside a file or folder of its name is what that came out of."""
     archives = [one for one in listing if storage.is_archive(one.name)]
     stems = {storage.unpacked_name(one.name) for one in archives}
@@ -58,6 +59,9 @@ def _not_unpacked(listing: Listing) -> list[Listed]:
             if name != one.name:
                 folders.add(name)
             name = storage.parent(name)
+    left_out = [one for one in archives if storage.unpacked_name(one.name) in unpacked]
+    for one in registry.as_folders(left_out, format) if format else left_out:
+        refuse_half_unpacked(one)
     return [one for one in archives if storage.unpacked_name(one.name) not in unpacked]
 
 
