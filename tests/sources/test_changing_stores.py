@@ -112,6 +112,6 @@ def test_arrays_along_other_axes_are_not_joined(tmp_path, version):
 
     with pytest.raises(sw.SchemaError, match="--columns heat,time"):
         sw.plan(tmp_path)
-    assert "heat without applying scale_factor" in " ".join(
+    assert "scale_factor and add_offset to heat" in " ".join(
         sw.plan(tmp_path, columns=["heat", "time"]).notes
     )

@@ -19,6 +19,7 @@ from isal import isal_zlib
 from shardwright.errors import SourceError
 from shardwright.schemas.arrays import Array
 from shardwright.sources.arrays.npy import ByRow
+from shardwright.sources.arrays.packing import packing_in
 from shardwright.sources.arrays.stored import Stored
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
@@ -45,7 +46,9 @@ def open_hdf5(file: Any, local_path: str | None) -> Iterator[dict[str, Stored | 
                 found[name] = "it is a link to nothing"
             elif isinstance(node, h5py.Dataset):
                 with phil:
-                    found[name] = _stored(node, file)
+                    found[name] = stored = _stored(node, file)
+                    if isinstance(stored, Stored):
+                        stored.packing = packing_in(node.attrs)
         yield found
 
 

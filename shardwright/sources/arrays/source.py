@@ -1,5 +1,6 @@
 """NumPy and HDF5 files. The first axis counts records, unless each file is one."""
 
+import contextlib
 import itertools
 import shlex
 from collections import Counter
@@ -14,7 +15,8 @@ from shardwright.schemas import arrays
 from shardwright.schemas.arrays import Array
 from shardwright.sources.arrays import features, layouts, values
 from shardwright.sources.arrays.features import LABEL
-from shardwright.sources.arrays.files import Note, open_unit
+from shardwright.sources.arrays.files import Note, Opened, open_unit
+from shardwright.sources.arrays.packing import Unpacked, unpacked
 from shardwright.sources.arrays.stored import Stored
 from shardwright.sources.base import (
     BATCH_BYTES,
@@ -57,7 +59,7 @@ class Arrays(Source):
     def describe(self, unit: Unit) -> Description:
         note = Note.of(unit)
         is_record = note.is_record
-        with open_unit(unit) as opened:
+        with self._open(unit) as opened:
             if not opened:
                 raise SourceError(f"{unit.name} holds no array. Leave it out of the source.")
             wanted = {n: features.storable(n, one) for n, one in opened.items() if self._wants(n)}
@@ -77,8 +79,8 @@ class Arrays(Source):
         if self._names_files:
             forms = ((FILE_COLUMN, (np.dtype(str), ())), *forms)
         remarks = [_FILES_ARE_RECORDS] * (is_record and not self._declares_shape)
-        if packed := [name for name, one in wanted.items() if one.is_packed]:
-            remarks.append(f"Stored {some(packed)} without applying scale_factor and add_offset.")
+        if packed := [name for name, one in wanted.items() if isinstance(one, Unpacked)]:
+            remarks.append(f"Applied scale_factor and add_offset to {some(packed)}.")
         return Description(
             features.features_of(forms) if note.label is None else features.labelled(forms),
             rows,
@@ -93,7 +95,7 @@ class Arrays(Source):
             yield from self._read_records([piece.unit for piece in pieces], columns)
             return
         for unit, start, stop in pieces:
-            with open_unit(unit) as opened:
+            with self._open(unit) as opened:
                 chosen = {n: features.storable(n, opened[n]) for n in columns if n in opened}
                 row_bytes = sum(one.row_bytes for one in chosen.values())
                 step = min(_MOST_ROWS, BATCH_BYTES // max(1, row_bytes) + 1)
@@ -110,7 +112,7 @@ class Arrays(Source):
 
     def _read_records(self, units: list[Unit], columns: Sequence[str]) -> Iterator[Batch]:
         """Many files to a batch, whatever their shapes."""
-        records = ((unit, _read_whole(unit, columns)) for unit in units)
+        records = ((unit, self._read_whole(unit, columns)) for unit in units)
         for _, alike in itertools.groupby(
             records,
             lambda pair: (
@@ -125,6 +127,26 @@ class Arrays(Source):
                         many = [record[column] for _, record in some_records]
                         found[column] = values.from_many(many, features.from_objects)
                 yield self._batch(found, [unit for unit, _ in some_records], 0, 1)
+
+    def _read_whole(self, unit: Unit, columns: Sequence[str]) -> dict[str, Array]:
+        record = {}
+        with self._open(unit) as opened:
+            for name in (name for name in columns if name in opened):
+                with opened[name].reading():
+                    record[name] = features.storable(name, opened[name]).whole()
+        return record
+
+    @contextlib.contextmanager
+    def _open(self, unit: Unit) -> Iterator[dict[str, Opened]]:
+        """Packed numbers give their physical values, unless they are declared as integers."""
+        with open_unit(unit) as opened:
+            for name, one in opened.items():
+                stored = one.stored
+                if isinstance(stored, Stored) and stored.packing and stored.dtype.kind in "iuf":
+                    specs = self.declared.specs_for(name).values()
+                    if not any("int" in str(spec.get("dtype")) for spec in specs):
+                        opened[name] = one._replace(stored=unpacked(stored))
+            yield opened
 
     def _batch(self, columns: dict[str, pa.Array], units: list[Unit], row: int, rows: int) -> Batch:
         """The same `rows` of each unit."""
@@ -205,15 +227,6 @@ def _cuts(wanted: list[Stored], rows: int, row_bytes: int) -> list[tuple[int, in
         return None
     sizes = [min(grain, rows - start) for start in range(0, rows, grain)]
     return [(size, size * row_bytes) for size in sizes]
-
-
-def _read_whole(unit: Unit, columns: Sequence[str]) -> dict[str, Array]:
-    record = {}
-    with open_unit(unit) as opened:
-        for name in (name for name in columns if name in opened):
-            with opened[name].reading():
-                record[name] = features.storable(name, opened[name]).whole()
-    return record
 
 
 def _a_batch_of(

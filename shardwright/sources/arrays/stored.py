@@ -22,8 +22,8 @@ class Stored(ABC):
     """Whether it can only be read from its start."""
     axis = ""
     """The name of its first axis, where the file states one."""
-    is_packed = False
-    """Whether attributes give its numbers a scale or an offset."""
+    packing: dict[str, Any] | None = None
+    """Its attributes, if they give its numbers a scale or an offset."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype

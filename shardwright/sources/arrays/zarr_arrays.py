@@ -1,6 +1,7 @@
 """The arrays of a Zarr store, of version 2 or 3. zarr-python decodes what `storage` fetches."""
 
 import asyncio
+import base64
 import json
 import math
 import re
@@ -16,6 +17,7 @@ from zarr.storage import MemoryStore
 from shardwright import storage
 from shardwright.errors import ShardwrightError, is_passing
 from shardwright.schemas.arrays import Array
+from shardwright.sources.arrays.packing import packing_in
 from shardwright.sources.arrays.stored import Stored
 from shardwright.storage import File
 
@@ -67,7 +69,13 @@ class _Chunked(Stored):
         self._array, self._fetched = array, fetched
         axes = getattr(array.metadata, "dimension_names", None)
         self.axis = str((axes or array.attrs.get("_ARRAY_DIMENSIONS") or [""])[0] or "")
-        self.is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
+        self.packing = packing_in(array.attrs)
+        if self.packing and "_ARRAY_DIMENSIONS" in array.attrs:
+            # In version 2, xarray notes its _FillValue as the array's own.
+            self.packing.setdefault("_FillValue", array.fill_value)
+        elif self.packing and isinstance(fill := self.packing.get("_FillValue"), str):
+            # In version 3, it spells a float's bytes in base64.
+            self.packing["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
         self._measure(array.size, array.chunks)
 
     def _read(self, start: int, stop: int) -> Array:
