@@ -1,6 +1,8 @@
 """Reading a task as batches that are large enough to be fast, and accounted for."""
 
 import dataclasses
+import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.errors import SourceError
 from shardwright.schemas.features import Feature
+from shardwright.schemas.features.media import column_of_files
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.layout_columns import placed
 from shardwright.sources.lifted_fields import holders_of, with_fields
@@ -17,6 +20,8 @@ from shardwright.sources.portions import in_portions
 from shardwright.sources.units import Pieces, rows_in
 from shardwright.storage import File
 from shardwright.storage.versions import changed_error
+
+_MANY_FILES = 64
 
 
 def column_of(name: str, feature: Feature) -> str:
@@ -47,7 +52,15 @@ def read_batches(
 
 
 def refuse_changed(files: Iterable[File]) -> None:
-    for file in storage.changed_among(list(files)):
+    if len(files := list(files)) >= _MANY_FILES:
+        from shardwright.records import local_files
+
+        paths, sizes, _, versions = zip(*files, strict=True)
+        names = column_of_files([os.fsencode(one) * one.startswith("/") for one in paths])
+        known = column_of_files(list(map(str.encode, versions)))
+        same = local_files.are_unchanged(names, np.array(sizes), known)
+        files = list(itertools.compress(files, ~same))
+    for file in storage.changed_among(files):
         raise changed_error(file.path, "changed" if storage.stat(file.path) else "vanished")
 
 

@@ -91,6 +91,8 @@ def _each(
     def cells_at(row: int) -> list[Any]:
         if files is None or (data := files.contents[row].as_py()) is None:
             return cells_of()(row)
+        if files.named:
+            return [files.begun(row, data)]
         if not pa.types.is_large_string(values.array.type):
             return [data]
         path = os.fsdecode(values.array.view(pa.large_binary())[row].as_py())
@@ -108,7 +110,7 @@ def _each(
         cells_of()
         looks = locator.ahead(look_at, len(batch.columns), whole=False)
     else:
-        looks = map(look_at, np.flatnonzero(values.feature.telling(*files)).tolist())
+        looks = map(look_at, np.flatnonzero(values.feature.telling(*files[:2])).tolist())
     for found in looks:
         yield from found
 

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright import storage
 from shardwright.codecs.signatures import has_image_suffix, read_head
 from shardwright.errors import is_passing
+from shardwright.schemas import arrays
+from shardwright.schemas.arrays import Array
 from shardwright.schemas.features.media import BadValueError, column_of_files
 from shardwright.sources.base import Batch, Listed, Piece, Source, Unit, reading
 from shardwright.sources.media_columns import Values
@@ -163,10 +166,11 @@ class Locator:
         @functools.lru_cache(maxsize=1)
         def of_run(first: int) -> list[list[Any]]:
             rows = list(map(of_row, range(first, min(first + _RUN_ROWS, len(starts) - 1))))
-            _read_together([one for row in rows for one in row if isinstance(one, NamedFile)], head)
+            _read_ahead([one for row in rows for one in row], head)
             return rows
 
-        if head and len(cells) >= _RUN_ROWS // 4 and np.diff(values.starts).max() == 1:
+        has_paths = len(cells) >= _RUN_ROWS // 4 and any(isinstance(one, str) for one in cells)
+        if head and has_paths and np.diff(values.starts).max() == 1:
             return lambda row: of_run(row - row % _RUN_ROWS)[row % _RUN_ROWS]
         return of_row
 
@@ -178,21 +182,38 @@ class Locator:
         return _joined(beside, folder or "")
 
 
-def _read_together(files: list[NamedFile], head: int) -> None:
-    """Each system call would hand the GIL over. A file that is not read here is left as it was."""
-    from shardwright.records import local_files
+class Together:
+    """Named files whose system calls are made in one go, since each would hand the GIL over."""
 
-    if not any(names := [one.local_path() for one in files]):
-        return
-    found = local_files.statuses(paths := column_of_files(list(map(os.fsencode, names))))
-    wanted = np.clip(found.sizes, 0, head)
-    contents = local_files.read_files(paths, wanted * (wanted <= _SMALL_BYTES)).to_pylist()
-    facts = found.sizes.tolist(), found.modified.tolist(), found.changed.tolist()
-    for one, name, data, size, modified, changed in zip(
-        files, names, contents, *facts, strict=True
-    ):
+    def __init__(self, cells: list[Any]) -> None:
+        from shardwright.records import local_files
+
+        self.cells = cells
+        self._names = [one.local_path() if isinstance(one, NamedFile) else "" for one in cells]
+        self._paths = column_of_files(list(map(os.fsencode, self._names)))
+        self._found = local_files.statuses(self._paths)
+        self.sizes = self._found.sizes.clip(0)
+        """Zero for one that has to be found by itself."""
+
+    def read(self, start: int, lengths: Array) -> pa.Array:
+        """The heads of those from `start` on, or nulls. Each that was read has its `file`."""
+        from shardwright.records import local_files
+
+        run = slice(start, start + len(lengths))
+        contents = local_files.read_files(self._paths[run], lengths)
+        rows = np.flatnonzero(arrays.validity(contents)) + start
+        facts = (column[rows].tolist() for column in self._found[:3])
+        for row, size, modified, changed in zip(rows.tolist(), *facts, strict=True):
+            one = self.cells[row]
+            one.file = one.file or File(self._names[row], size, modified, f"{modified}-{changed}")
+        return contents
+
+
+def _read_ahead(cells: list[Any], head: int) -> None:
+    lengths = (together := Together(cells)).sizes.clip(0, head)
+    contents = together.read(0, lengths * (lengths <= _SMALL_BYTES))
+    for one, data in zip(cells, contents.to_pylist(), strict=True):
         if data:
-            one.file = one.file or File(name, size, modified, f"{modified}-{changed}")
             one.start = data
 
 

@@ -22,7 +22,7 @@ from shardwright.sources.media_columns import (
 )
 from shardwright.sources.named_files import Locator, NamedFile
 from shardwright.sources.portions import portion
-from shardwright.sources.small_files import with_small_files
+from shardwright.sources.small_files import SmallFiles, with_small_files
 from shardwright.storage import File
 
 __all__ = ["as_prepared", "read_prepared"]
@@ -42,33 +42,35 @@ def read_prepared(
     locator = Locator(source, pieces)
     batches = read_batches(source, pieces, features)
     for batch, small in with_small_files(batches, features, source, pieces):
-        files = small.contents if small else None
-        for ready, by_column in _prepared(batch, features, locator, files):
+        for ready, by_column in _prepared(batch, features, locator, small):
             source.complete(ready, by_column)
             yield ready
 
 
 def _prepared(
-    batch: Batch, features: dict[str, Feature], locator: Locator, files: pa.Array | None
+    batch: Batch, features: dict[str, Feature], locator: Locator, small: SmallFiles | None
 ) -> Iterator[tuple[Batch, dict[str, tuple[Any, list[Any]]]]]:
     """In parts, each with the feature and the prepared values of each column of media."""
     found, rows = values_in(batch.columns, features), len(batch.columns)
+    files, named = (small.contents, small.named) if small else (None, ())
     intact = None if files is None else found[0].feature.intact(files)
     if intact is not None and intact.all():
         columns = with_values(batch.columns, features, lambda _: files)
-        yield dataclasses.replace(batch, columns=columns, is_intact=True), {}
+        referenced = [(row, one.file) for row, one in enumerate(named) if not one.is_own]
+        referenced += batch.referenced
+        yield dataclasses.replace(batch, columns=columns, referenced=referenced, is_intact=True), {}
         return
     is_read = files is not None and not files.null_count
     head = BATCH_BYTES if files is None else 0
     cells = [] if is_read else [locator.cells_of(batch, values, head) for values in found]
     add: Callable[[_Part, Any], None]
     fetching: Iterator[Any]
-    if files is not None and intact is not None:
+    if small and intact is not None:
         add = _Part.add_only
         fetching = (
-            _fetch(*cells[0](row)) if data is None else _Fetched(data, is_intact=is_intact)
+            _fetch(*cells[0](row)) if data is None else _held(small, row, data, is_intact)
             for row, (data, is_intact) in enumerate(
-                zip(files.to_pylist(), intact.tolist(), strict=True)
+                zip(small.contents.to_pylist(), intact.tolist(), strict=True)
             )
         )
     # One value a row is the usual case, and among small files the loops over several would show.
@@ -96,6 +98,12 @@ class _Fetched(NamedTuple):
     referenced: File | None = None
     is_intact: bool = False
     """Known to be fit to store as it is."""
+
+
+def _held(small: SmallFiles, row: int, data: bytes, is_intact: bool) -> _Fetched:
+    if small.named:
+        return _fetch(small.begun(row, data))._replace(is_intact=is_intact)
+    return _Fetched(data, is_intact=is_intact)
 
 
 def _fetch(cell: Any) -> _Fetched:

@@ -1,9 +1,10 @@
 """Many small files at once, where a step for each would cost more than the work on it."""
 
+import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from shardwright.schemas.arrays import Array
 from shardwright.schemas.features import Feature
 from shardwright.sources.base import BATCH_BYTES, Batch, Piece, Source
 from shardwright.sources.media_columns import values_in
+from shardwright.sources.named_files import Locator, NamedFile, Together
 from shardwright.sources.portions import portions
 from shardwright.sources.units import Pieces, Units
 
@@ -29,6 +31,13 @@ class SmallFiles(NamedTuple):
     """A null tells nothing: that row has to be taken by itself."""
     sizes: Array
     """Of the whole files."""
+    named: Sequence[Any] = ()
+    """Each row's cell, where the rows name files that are not their units' own."""
+
+    def begun(self, row: int, data: bytes) -> NamedFile:
+        """A copy, so that the contents do not outlive their batch."""
+        (one := copy.copy(self.named[row])).start = data
+        return one
 
 
 def with_small_files(
@@ -58,6 +67,7 @@ def _with_files(
         return
     values, readable = found[0].array, np.ones(rows, bool)
     readable[[problem.row for problem in batch.problems]] = False
+    most = found[0].feature.head_bytes if heads_suffice else BATCH_BYTES
     if pa.types.is_struct(values.type) and "bytes" in values.type.names:
         values = values.flatten()[values.type.names.index("bytes")]
     if values.type in (pa.binary(), pa.large_binary()) and values.nbytes <= _SMALL_BYTES * rows:
@@ -67,10 +77,32 @@ def _with_files(
         sizes = np.diff(arrays.buffer_of(held, np.int64, extra=1))
         yield batch, SmallFiles(held, sizes) if is_held else None
     elif values.type == pa.large_string() and source.one_row_a_unit and isinstance(pieces, Pieces):
-        most = found[0].feature.head_bytes if heads_suffice else BATCH_BYTES
         yield from _own_files(batch, values.view(pa.large_binary()), readable, pieces.units, most)
+    elif values.type in (pa.string(), pa.large_string()) and not source.one_row_a_unit:
+        cells_of = Locator(source, pieces).cells_of(batch, found[0])
+        yield from _named_files(batch, Together([cells_of(row)[0] for row in range(rows)]), most)
     else:
         yield batch, None
+
+
+def _named_files(
+    batch: Batch, files: Together, most: int
+) -> Iterator[tuple[Batch, SmallFiles | None]]:
+    if 2 * np.count_nonzero(files.sizes) < len(files.sizes) or files.sizes.mean() > _SMALL_BYTES:
+        yield batch, None
+        return
+    wanted = np.minimum(files.sizes * (files.sizes < BATCH_BYTES // 4), most)
+    for own, run in _runs(batch, wanted):
+        yield (
+            own,
+            SmallFiles(files.read(run.start, wanted[run]), files.sizes[run], files.cells[run]),
+        )
+
+
+def _runs(batch: Batch, wanted: Array) -> Iterator[tuple[Batch, slice]]:
+    cuts = (np.flatnonzero(np.diff(np.cumsum(wanted) // BATCH_BYTES)) + 1).tolist()
+    bounds = list(itertools.pairwise([0, *cuts, len(wanted)]))
+    return zip(portions(batch, bounds), itertools.starmap(slice, bounds), strict=True)
 
 
 def _own_files(
@@ -87,11 +119,9 @@ def _own_files(
     first = paths[int(sizes.argmax())].as_py() or b""
     is_on_disk = storage.is_on_disk(os.fsdecode(first))
     wanted = np.minimum(sizes, most) if is_on_disk else sizes
-    cuts = (np.flatnonzero(np.diff(np.cumsum(wanted) // BATCH_BYTES)) + 1).tolist()
-    bounds = list(itertools.pairwise([0, *cuts, len(paths)]))
-    for own, (start, stop) in zip(portions(batch, bounds), bounds, strict=True):
-        read = local_files.read_files if is_on_disk else _read_members
-        yield own, SmallFiles(read(paths[start:stop], wanted[start:stop]), sizes[start:stop])
+    read = local_files.read_files if is_on_disk else _read_members
+    for own, run in _runs(batch, wanted):
+        yield own, SmallFiles(read(paths[run], wanted[run]), sizes[run])
 
 
 def _read_members(paths: pa.Array, sizes: Array) -> pa.Array:
