@@ -12,7 +12,7 @@ from shardwright.storage.archives.members import most_bytes, tidy_name
 
 
 def refuse_half_unpacked(archive: Listed) -> None:
-    """Files are known by their own names, since tools add or strip a folder, and users move some."""
+    """Files are known by their own names, since tools add or strip a folder."""
     base = storage.unpacked_name(storage.basename(archive.name))
     beside = storage.join(storage.parent(archive.file.path), base)
     with reading(archive.name, "an archive"):
