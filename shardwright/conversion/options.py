@@ -22,7 +22,7 @@ _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _MOST_SECONDS = 36_500 * 86_400
 DEFAULT_SHARD_BYTES = 128 << 20
 MAX_SPLITS = 64
-_SOURCE_OPTIONS = {"header", "delimiter", "quoting", "null", "encoding", "boxes"}
+_SOURCE_OPTIONS = {"header", "delimiter", "quoting", "null", "encoding", "boxes", "key_end"}
 STORED_IMAGE_OPTIONS = ("resize", "resize_mode", "rotate", "fill", "channels", "image_format")
 _IMAGE_OPTIONS = (*STORED_IMAGE_OPTIONS, "transparency", "frames", "image_folder")
 
@@ -185,6 +185,9 @@ class Options(BaseModel):
     )
     encoding: Annotated[str, BeforeValidator(_encoding)] | None = option(
         None, "the encoding of CSV or JSON Lines (default: utf-8)", "NAME"
+    )
+    key_end: Annotated[Literal["first-dot", "last-dot"] | None, Lower] = option(
+        None, "where a WebDataset member's key ends (default: first-dot)", "first-dot|last-dot"
     )
     map: Code = option(None, "your function or class, for each record", "FILE.py:NAME")
     map_batches: Code = option(None, "your function or class, for each Arrow batch", "FILE.py:NAME")

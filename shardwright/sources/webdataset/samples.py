@@ -10,12 +10,15 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.errors import SourceError, some
 from shardwright.sources.base import Listed, reading
+from shardwright.sources.webdataset.dotted_keys import at_last_dot, refuse_dotted_keys
 from shardwright.storage import File
 from shardwright.storage.archives import scratch, tars
 from shardwright.storage.archives.members import Member, most_bytes
 
 Sample = tuple[str, dict[str, Member]]
 """Its key, and its members by suffix."""
+_Part = tuple[str, str, Member]
+"""A member, after its key and its suffix."""
 
 _NAME = re.compile(r"(?!__[^/]*__(?:/|$)|__MACOSX/)((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _NUMBERED = re.compile(r"(^|[-_.])\d{3,}$")
@@ -34,23 +37,29 @@ def open_shard(file: File) -> pa.NativeFile:
         return storage.open_input(scratch.staged(file, "tar", lambda: iter(plain.read, b"")))
 
 
-def _runs(members: Iterable[tuple[str, Member]], others: list[str]) -> Iterator[tuple[str, Any]]:
-    """Each key, with its suffixes and members. `others` gets the names that have no such parts."""
-
-    def parts() -> Iterator[tuple[str, str, Member]]:
-        for name, member in members:
-            if found := _NAME.fullmatch(name):
-                yield found[1], found[2].lower(), member
-            else:
-                others.append(name)
-
-    for key, run in itertools.groupby(parts(), lambda one: one[0]):
-        yield key, [one[1:] for one in run]
+def _parts(members: Iterable[tuple[str, Member]], others: list[str]) -> Iterator[_Part]:
+    """`others` gets the names that have no key and suffix."""
+    for name, member in members:
+        if found := _NAME.fullmatch(name):
+            yield found[1], found[2], member
+        else:
+            others.append(name)
 
 
-def samples_in(stream: Any, path: str, others: list[str]) -> list[Sample]:
+def _runs(parts: Iterable[_Part]) -> Iterator[tuple[str, Any]]:
+    """Each key, with its suffixes and members."""
+    for key, run in itertools.groupby(parts, lambda one: one[0]):
+        yield key, [(suffix.lower(), member) for _, suffix, member in run]
+
+
+def samples_in(stream: Any, path: str, others: list[str], key_end: str | None) -> list[Sample]:
     samples, seen, suffixes = list[Sample](), dict[str, dict[str, Member]](), set[str]()
-    for key, run in _runs(tars.members_in(stream, path), others):
+    parts = list(_parts(tars.members_in(stream, path), others))
+    if key_end == "last-dot":
+        parts = [(*at_last_dot(key, suffix), member) for key, suffix, member in parts]
+    elif not key_end:
+        refuse_dotted_keys([one[:2] for one in parts], path)
+    for key, run in _runs(parts):
         members = dict(run)
         suffixes.update(members)
         if len(members) < len(run):
@@ -69,7 +78,8 @@ def samples_in(stream: Any, path: str, others: list[str]) -> list[Sample]:
 def _refusal(path: str, reason: str) -> SourceError:
     return SourceError(
         f"cannot read {path} as WebDataset: {reason}; nothing was published.\nA key is a name up "
-        "to its first dot. Pack the files again, with `tar --sort=name --dereference`.",
+        "to its first dot, or its last under --key-end last-dot. Pack the files again, with "
+        "`tar --sort=name --dereference`.",
         {"file": path},
     )
 
@@ -84,7 +94,7 @@ def is_shard(tar: Listed) -> bool:
             first.append((name, member))
             if member.offset + member.size > _PEEKED_BYTES:
                 break
-    runs = list(_runs(first, []))
+    runs = list(_runs(_parts(first, [])))
     names = [f"{key}.{suffix}" for key, run in runs for suffix, _ in run]
     if not runs or any(f"{end}." in f"{name}." for name in names for end in _NO_SAMPLES):
         return False

@@ -48,6 +48,7 @@ class _Index(NamedTuple):
 class WebDataset(Source):
     name: ClassVar[str] = "webdataset"
     suffixes: ClassVar[tuple[str, ...]] = TARS
+    takes: ClassVar[tuple[str, ...]] = ("key_end",)
 
     @classmethod
     def claims(cls, sample: Sequence[Listed]) -> int:
@@ -59,7 +60,7 @@ class WebDataset(Source):
 
         features: dict[str, Feature | str] = {KEY: Tensor.model_construct(dtype="string")}
         with reading(unit.name, "WebDataset"), samples.open_shard(unit.files[0]) as shard:
-            index, remarks, nbytes = _index(unit, shard), [], 0
+            index, remarks, nbytes = _index(unit, shard, self.settings.get("key_end")), [], 0
             for suffix, places in index.places.items():
                 blocks = _blocks(shard, {suffix: places}, 0, len(places))
                 specs = list(self.declared.specs_for(suffix).values())
@@ -86,7 +87,7 @@ class WebDataset(Source):
             users.get(column_of(name, feature), []).append(feature)
         for unit, start, stop in pieces:
             with reading(unit.name, "WebDataset"), samples.open_shard(unit.files[0]) as shard:
-                index = _index(unit, shard)
+                index = _index(unit, shard, self.settings.get("key_end"))
                 wanted = {name: index.places[name] for name in columns if name in index.places}
                 for first, last, contents in _blocks(shard, wanted, start, stop):
                     found = {KEY: arrays.from_texts(index.keys[first:last])}
@@ -103,12 +104,12 @@ def _with_key(problem: Problem, key: str) -> Problem:
     return Problem(row, name, f"{key}.{name} {reason}")
 
 
-def _index(unit: Unit, shard: pa.NativeFile) -> _Index:
+def _index(unit: Unit, shard: pa.NativeFile, key_end: str | None) -> _Index:
     """Made once, and left in staging, so that a task can start at any sample."""
 
     def made() -> Iterator[bytes]:
         others = list[str]()
-        found = samples.samples_in(shard, unit.files[0].path, others)
+        found = samples.samples_in(shard, unit.files[0].path, others, key_end)
         places: dict[str, list[Place]] = {}
         for row, (key, members) in enumerate(found):
             for suffix, member in members.items():
@@ -122,7 +123,9 @@ def _index(unit: Unit, shard: pa.NativeFile) -> _Index:
                 places[suffix][row] = member.offset, member.size
         yield json.dumps([[key for key, _ in found], places, others]).encode()
 
-    return _Index(*json.loads(storage.read_bytes(scratch.staged(unit.files[0], "samples", made))))
+    return _Index(
+        *json.loads(storage.read_bytes(scratch.staged(unit.files[0], f"samples-{key_end}", made)))
+    )
 
 
 def _blocks(
