@@ -83,6 +83,8 @@ class Yolo(Detection):
             else:
                 ignored[f"{suffix_of(one.name)} in folders without labels"] += 1
         default = base.UNLISTED if any(splits.values()) else ""
+        if labels or not self.features:
+            kept = _in_labelled_splits(kept, labels, splits, ignored)
         owners = Counter(one.name for one in labels.values())
         config_for = functools.cache(lambda *folders: yolo_layout.config_for(folders, configs))
         has_outlines = functools.cache(functools.partial(self._has_outlines, labels.values()))
@@ -166,6 +168,27 @@ def _is_label(listed: Listed) -> bool:
     return yolo_lines.holds_objects(listed) and any(
         leads_to_file(folder, stem + suffix) for suffix in _USUAL_IMAGES
     )
+
+
+def _in_labelled_splits(
+    images: list[Listed], labels: dict[str, Listed], splits: dict[str, str], ignored: Counter[str]
+) -> list[Listed]:
+    """A whole split is not background. A test split's labels are often withheld."""
+    labelled, kept = {splits[path] for path in labels}, []
+    for one in images:
+        if (split := splits[one.file.path]) in labelled:
+            kept.append(one)
+        elif labelled and (not split or split.startswith("test")):
+            where = f"the split {split or base.UNLISTED}"
+            ignored[f"{suffix_of(one.name)} in {where}, which has no labels"] += 1
+        else:
+            raise SourceError(
+                f"no image in the {f'split {split}' if split else 'source'} has a label file, such "
+                f"as one for {one.name}; nothing was published.\nRestore the labels, or leave "
+                "those images out of the source. If they do show no objects, give one of them an "
+                "empty label file."
+            )
+    return kept
 
 
 def _paired(images: list[Listed], texts: list[Listed]) -> tuple[dict[str, Listed], list[Listed]]:
