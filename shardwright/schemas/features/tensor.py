@@ -43,7 +43,7 @@ class Tensor(Feature):
     guessed: bool = Field(default=False, exclude=True)
     """The source has no such type (it holds text, or INT96), so another file may overturn it."""
     widens: bool = Field(default=False, exclude=True)
-    """A number of no stated type, as in JSON, so another file's may call for a wider one."""
+    """A value of no stated type, as in JSON, so another file's may call for a wider one."""
     only_null_words: bool = Field(default=False, exclude=True)
     """Text such as NA throughout, which is null if another file gives the column a type."""
 
@@ -150,6 +150,9 @@ class Tensor(Feature):
                 as_null = words.but(dtype=typed.dtype, guessed=typed.guessed, only_null_words=False)
                 return typed.unify(as_null if typed.dtype == "string" else as_null.with_nulls(0))
         dtype, both = dtypes.unify(self.dtype, other.dtype), super().unify(other)
+        is_mixed = (self.dtype == "bool") != (other.dtype == "bool") and dtype != "bool"
+        if is_mixed and any(one.guessed or one.widens for one in (self, other)):
+            dtype = None  # In text, true is not another way to write 1.
         for own, wider in ((self, other), (other, self)):
             if not dtype and own.widens and wider.dtype in _WIDER.get(own.dtype, ()):
                 dtype = wider.dtype

@@ -90,7 +90,7 @@ class Contents:
         if kinds and kinds <= NUMBERS:
             return Tensor.model_construct(dtype=_dtype_of(kinds), widens=True)
         if kinds == {jt.BOOL}:
-            return Tensor.model_construct(dtype="bool")
+            return Tensor.model_construct(dtype="bool", widens=True)
         return _TEXT if kinds else NULL
 
     def _struct(self, specs: list[Spec], path: str, depth: int) -> Feature:
