@@ -1,6 +1,7 @@
 """The steps of a run's schema at which images, and other media, have a say."""
 
 import re
+from functools import partial
 from typing import Any
 
 from shardwright import storage
@@ -39,6 +40,10 @@ def recognised(
         if family in families:
             features, said = Feature.type_named(family).recognise(features, sample, asked)
             notes += said
+    if "image" in families and type(source).complete is Source.complete:
+        from shardwright.codecs.image import coordinates
+
+        coordinates.refuse_left_behind(features, asked, partial(sample.are_fractions, features))
     source.settle(features)  # Refuses now what it would refuse after the survey.
     return features, notes
 

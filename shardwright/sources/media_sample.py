@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from shardwright.schemas.checks import check
 from shardwright.schemas.features import Feature, Media, Struct, Tensor
 from shardwright.schemas.features.base import Path
 from shardwright.schemas.features.media import Asked, BadValueError
@@ -42,6 +43,17 @@ class MediaSample:
         for path, _, cell in _cells(self._source, self._pieces, features):
             found.setdefault(path, []).append(cell)
         return found
+
+    def are_fractions(self, features: dict[str, Feature], paths: list[Path]) -> bool:
+        """Whether these hold only numbers from about 0 to 1. Tools let a box overshoot a little."""
+        wanted = {path[0]: features[path[0]] for path in paths}
+        for batch in read_batches(self._source, self._pieces, wanted):
+            rows, _ = check(batch.columns, wanted)
+            for path in paths:
+                for value in _values_at(rows[path[0]].to_pylist(), path[1:]):
+                    if isinstance(value, str) or abs(value) > 1.5:
+                        return False
+        return True
 
     def candidates(
         self, features: dict[str, Feature], is_eager: bool = False
@@ -84,6 +96,16 @@ class MediaSample:
             # The heaviest column has shown enough. The others may yet have their first value.
             del trial[nbytes.most_common(1)[0][0]]
         return found
+
+
+def _values_at(value: Any, fields: Path) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _values_at(item, fields)
+    elif isinstance(value, dict):
+        yield from _values_at(value[fields[0]], fields[1:])
+    elif value is not None:
+        yield value
 
 
 class _Candidate(Media):
