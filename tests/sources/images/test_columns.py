@@ -126,7 +126,7 @@ def test_rotate_finds_the_arrays_that_are_pictures(tmp_path, out):
     }
     columns = {name: pa.FixedShapeTensorArray.from_numpy_ndarray(v) for name, v in tensors.items()}
     source = write_parquet(tmp_path / "t.parquet", columns)
-    sw.convert(source, out, rotate=90)
+    sw.convert(source, out, rotate=90, schema={"features": {"boxes": {}}})
     (batch,) = sw.load(out, batch_size=2).as_numpy_iterator()
     for name in ("x", "mask"):
         assert np.array_equal(batch[name], np.rot90(tensors[name], axes=(1, 2)))
