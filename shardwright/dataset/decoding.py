@@ -46,14 +46,14 @@ class Decoded(NamedTuple):
         )
 
 
-def decode(block: Block, is_sample: bool = False) -> Iterator[Decoded]:
+def decode(block: Block, in_bulk: bool = False) -> Iterator[Decoded]:
     """The block in one run, or in several where a feature changes kind or a record is bad.
 
     The decoder is given no schema, which costs nothing and means that no key goes unseen. An
     Example is a SequenceExample without feature lists, so one decoder serves both.
     """
-    # Loading the kernel takes longer than tfx-bsl does over a sample.
-    if not is_sample and _has_tfx_bsl():
+    # Only on request, since `inspect` and `export` do without Numba.
+    if in_bulk and _has_tfx_bsl():
         from shardwright.records.example_columns import columns_in
 
         if context := columns_in(block.records):

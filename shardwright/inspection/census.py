@@ -206,9 +206,12 @@ def take_census(
     *,
     sample: bool = False,
     observe: Callable[[Decoded], None] = lambda decoded: None,
-    threads: bool = True,
+    in_bulk: bool = False,
 ) -> Census:
-    """Damage is noted, not raised. `observe` is shown every run of records, in order."""
+    """Damage is noted, not raised. `observe` is shown every run of records, in order.
+
+    `in_bulk` is for a conversion's worker, which has the kernels and only its own thread.
+    """
     census = Census()
     budgets = _sample_budgets(files) if sample else dict.fromkeys(files)
 
@@ -219,11 +222,11 @@ def take_census(
             if sample and read > _GENEROUS.offset:
                 return
             census.files.append(FileCount(file, frames.sniff(file.path)[0]))
-            yield from _counted_blocks(census.files[-1], budget)
+            yield from _counted_blocks(census.files[-1], budget, in_bulk)
             read += census.files[-1].end.offset
 
-    for runs in (map_ahead if threads else map)(
-        lambda block: list(decode(block, sample)), blocks()
+    for runs in (map if in_bulk else map_ahead)(
+        lambda block: list(decode(block, in_bulk)), blocks()
     ):
         for decoded in runs:
             census.add(decoded)
@@ -233,9 +236,9 @@ def take_census(
     return census
 
 
-def _counted_blocks(counted: FileCount, budget: Mark | None) -> Iterator[Block]:
+def _counted_blocks(counted: FileCount, budget: Mark | None, in_bulk: bool) -> Iterator[Block]:
     try:
-        for block in frames.read_blocks(counted.file.path, in_bulk=not budget):
+        for block in frames.read_blocks(counted.file.path, in_bulk=in_bulk):
             counted.marks.append(block.start)
             counted.end = end = block.end
             yield block

@@ -92,7 +92,7 @@ class TFRecords(Source):
         from shardwright.inspection.census import take_census
         from shardwright.inspection.inference import infer_features, no_features
 
-        census = take_census(unit.files, threads=False)
+        census = take_census(unit.files, in_bulk=True)
         (counted,) = census.files
         if counted.damage:
             raise counted.damage
@@ -137,7 +137,7 @@ def _decoded(piece: Piece, note: dict[str, Any]) -> Iterator["Decoded"]:
         skip, stop = max(0, piece.start - block.start.row), piece.stop - block.start.row
         if records := block.records[skip:stop]:
             first = block.start._replace(row=block.start.row + skip)
-            yield from decode(block._replace(records=records, start=first))
+            yield from decode(block._replace(records=records, start=first), in_bulk=True)
         if block.end.row >= piece.stop:
             return
 
