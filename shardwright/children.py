@@ -24,8 +24,6 @@ from shardwright.errors import ShardwrightError
 
 Advance = Callable[[int], None]
 
-_KEEP_FREED_PAGES = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-"""Or glibc would give back each batch's memory, and fault it in again for the next."""
 _POLL_SECONDS = 0.2
 
 
@@ -44,7 +42,7 @@ class Child:
         path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", main, *map(str, descriptors)],
-            env=_KEEP_FREED_PAGES | defaults | dict(os.environ) | path,
+            env=defaults | dict(os.environ) | path,
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -4,6 +4,7 @@ Only in our own do we change settings, and take shortcuts. Imports are most of a
 """
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -14,6 +15,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import LazyLoader
 from typing import Any, NamedTuple
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
 is_dedicated = False
 has_stranded_tensorflow = False
 """TensorFlow ran before a fork, and would wait for ever on threads that only the parent has."""
@@ -23,6 +26,10 @@ def dedicate() -> None:
     global is_dedicated
     is_dedicated = True
     gc.set_threshold(20_000)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # Or glibc would give back each batch's memory, and fault it in again for the next.
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
     # Nothing here multiplies large matrices, and the library's idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # They warn of odd metadata and of large images, without a file's name. We report what matters.

@@ -20,7 +20,8 @@ from shardwright.conversion.job import Job
 from shardwright.conversion.order_units import UNITS_A_CHUNK, Block, blocks_of, number_units, order
 from shardwright.conversion.plan import Base, Selection
 from shardwright.conversion.search import Parked, Search, Works
-from shardwright.dataset.listing import WHOLE, Branch, Walk
+from shardwright.dataset.listing import Walk
+from shardwright.dataset.reach import WHOLE, Branch
 from shardwright.errors import SourceError, some
 from shardwright.schemas.features import Media
 from shardwright.sources import alike_files

@@ -1,16 +1,10 @@
 """Which files count: the one lister behind every command."""
 
-import contextlib
-import fnmatch
-import functools
 import itertools
-import math
-import operator
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardwright import storage
 from shardwright.dataset.clutter import (
@@ -23,117 +17,26 @@ from shardwright.dataset.clutter import (
     is_plain,
     why_not,
 )
-from shardwright.dataset.file_columns import FileColumns, OnDisk, Walked, in_chunks, inode_in
+from shardwright.dataset.file_columns import FileColumns, OnDisk, Walked, in_chunks
+from shardwright.dataset.reach import (
+    WHOLE,
+    Branch,
+    Key,
+    Place,
+    Reach,
+    entries_in,
+    inode_of,
+    is_folder_entry,
+    naming_the_folder,
+    ways_after,
+    ways_of,
+)
 from shardwright.dataset.table_folders import Rule, head_of, is_span, marks_in, rules_in, table_kind
-from shardwright.errors import SourceError, is_passing
-from shardwright.storage import File, objects
+from shardwright.storage import File
 from shardwright.storage.archives import paths as archived
 from shardwright.storage.threads import map_ahead
 
-_ENOUGH_FOLDERS = 256
-_MOST_BRANCHES = 1024
-_MOST_LEVELS = 6
-_PEEKED_FILES = 500
 _FILES_AT_ONCE = 4096
-_unpacked_folder = functools.lru_cache(maxsize=256)(storage.unpacked_name)
-
-Key = tuple[Any, ...]
-"""A path's number, and the names below it. Keys sort as the walk goes."""
-Branch = tuple[Key, Key]
-"""The part of a walk from one key up to another."""
-WHOLE: Branch = ((), (math.inf,))
-
-
-class NoMatchError(SourceError):
-    """A pattern matches nothing."""
-
-
-class _Place(NamedTuple):
-    """Where a walk is."""
-
-    folder: str
-    key: Key
-    wanted: list[tuple[str, ...]]
-    """Each way in which a pattern may go on from here. An empty one takes everything."""
-    rules: list[Rule]
-    is_linked: bool
-    above: tuple[str, ...] = ()
-
-
-class Reach:
-    """Where the walk of some files, folders and patterns starts.
-
-    A file is listed once for each of the `roles` in which the paths reach it. An archive is a
-    file, unless it is among the `opened`, or a path leads into it.
-    """
-
-    def __init__(
-        self,
-        paths: Sequence[str],
-        roles: Sequence[str | None] = (),
-        output: str | None = None,
-        opened: frozenset[str] = frozenset(),
-    ) -> None:
-        self.paths, self.roles = paths, roles or [None] * len(paths)
-        self.output = output and storage.real_path(output)
-        self.opened = opened
-        with _listing(paths[0]):
-            self.opened_inodes = set(map(_inode, opened)) - {""}
-            files = (path for path in paths if path not in opened)
-            self.named = {path: file for path in files if (file := storage.stat(path))}
-            self.starts = [self._start(path) for path in paths]
-        self.shared = shared_folder([storage.join(root, "") for root, _ in self.starts])
-        """The folder that holds them all."""
-        tops = (p if p in self.named else r for p, (r, _) in zip(paths, self.starts, strict=True))
-        real = sorted(storage.join(storage.real_path(top), "") for top in tops)
-        self.overlaps = any(b.startswith(a) for a, b in itertools.pairwise(real))
-        """Whether two paths may reach one file."""
-
-    def _start(self, path: str) -> tuple[str, tuple[str, ...]]:
-        """The folder that it names or lies in, or where its wildcards begin, and those."""
-        if path in self.named:
-            return storage.parent(path), ()
-        if path in self.opened and len(self.paths) == 1:
-            return _unwrapped(path), ()
-        root, parts = path, list[str]()
-        while storage.is_pattern(root):
-            root, _, last = root.rpartition("/")
-            parts.insert(0, last)
-        if not storage.is_folder(root or "/"):
-            raise _nothing_at(path, bool(parts))
-        return root or "/", tuple(parts)
-
-    def name_of(self, path: str) -> str:
-        """Below the shared folder, as it would be with the archives unpacked."""
-        name = path[len(self.shared) :]
-        if not self.opened:
-            return name
-        folder, slash, base = name.rpartition("/")
-        if storage.is_archive(folder) and not storage.is_archive(base):
-            return storage.unpacked_name(name)
-        return _unpacked_folder(folder) + slash + base
-
-    def branches(self) -> list[Branch]:
-        """Any cuts give the same listing, so they are chosen from a glance at the top folders."""
-        cuts: list[Key] = []
-        level = [
-            _Place(root, (number,), _ways([parts]), [], False)
-            for number, (root, parts) in enumerate(self.starts)
-            if not self.overlaps and self.paths[number] not in self.named
-        ]
-        with ThreadPoolExecutor(16) as pool:
-            for depth in range(_MOST_LEVELS, -1, -1):
-                cuts += (place.key for place in level)
-                if not depth or len(level) >= _ENOUGH_FOLDERS:
-                    break
-                level = list(itertools.chain(*pool.map(_folders_in, level)))
-        cuts = sorted(cuts)[:: 1 + len(cuts) // _MOST_BRANCHES][1:]
-        return list(itertools.pairwise([WHOLE[0], *cuts, WHOLE[1]]))
-
-    def refuse_barren(self, reached: set[int]) -> None:
-        for number, (_, parts) in enumerate(self.starts):
-            if parts and number not in reached:
-                raise _nothing_at(self.paths[number], True)
 
 
 class Walk:
@@ -151,7 +54,7 @@ class Walk:
 
     def chunks(self, size: int) -> Iterator[FileColumns]:
         """Each but the last has that many files."""
-        with _listing(self._reach.paths[0]):
+        with naming_the_folder(self._reach.paths[0]):
             # The walk goes on while the system is asked about the files so far.
             yield from map_ahead(FileColumns.of, in_chunks(self._met(), size), 1)
 
@@ -161,7 +64,7 @@ class Walk:
             if not self._start[:1] <= (number,) < self._stop:
                 continue
             before = self.left_out.counts.total()
-            with _listing(path):
+            with naming_the_folder(path):
                 for one in self._from(number, path):
                     self.reached.add(number)
                     yield from _unseen(one, seen[reach.roles[number]]) if reach.overlaps else [one]
@@ -180,12 +83,12 @@ class Walk:
             self._leave_out((number,), path, reason)
             return ()
         if file:
-            return [Walked(number, file, _inode(path), several)]
+            return [Walked(number, file, inode_of(path), several)]
         if path in reach.opened and root != path:
             self._leave_out_replaced((number,), path)
             for name in filter(NO_DATA.fullmatch, storage.children(path)):
                 self._leave_out((number,), f"{path}/{name}", why_not(name, [], False) or "")
-        return self._walk(_Place(root, (number,), _ways([parts]), rules, reach.overlaps))
+        return self._walk(Place(root, (number,), ways_of([parts]), rules, reach.overlaps))
 
     def _leave_out(self, key: Key, path: str, reason: str) -> None:
         # Several branches pass through a folder, and only one of them tells of it.
@@ -217,7 +120,7 @@ class Walk:
         return next(filter(None, reasons), None)
 
     def _walk(
-        self, place: _Place, found: list[tuple[str, Any]] | None = None
+        self, place: Place, found: list[tuple[str, Any]] | None = None
     ) -> Iterator[Walked | OnDisk]:
         folder, real, number = place.folder, storage.real_path(place.folder), place.key[0]
         if place.is_linked and any(
@@ -227,7 +130,7 @@ class Walk:
         dataset = storage.parent(real) if is_span(storage.basename(real)) else real
         if self._reach.output == dataset:
             return self._leave_out(place.key, folder, "the output of this run")
-        found = _entries(folder) if found is None else found
+        found = entries_in(folder) if found is None else found
         if opened := self._reach.opened:
             self._leave_out_replaced(place.key, folder)
             found = [(n, path if (path := f"{folder}/{n}") in opened else e) for n, e in found]
@@ -242,7 +145,7 @@ class Walk:
         early = {
             e: None for n, e in within if isinstance(e, str) and why_not(n, rules, False) is None
         }
-        ahead = zip(early, map_ahead(_entries, early, 8), strict=True)
+        ahead = zip(early, map_ahead(entries_in, early, 8), strict=True)
         entries, local = self._within(place.key, found), list[str]()
         # Where nothing but its name can rule a file out, that is all that is asked about it.
         is_simple = takes_all and not rules
@@ -259,14 +162,14 @@ class Walk:
             if local:
                 yield OnDisk(number, local, place.is_linked)
                 local = []
-            wanted = place.wanted if takes_all else _after(place.wanted, name)
-            is_folder = _is_folder(entry)
+            wanted = place.wanted if takes_all else ways_after(place.wanted, name)
+            is_folder = is_folder_entry(entry)
             if not (wanted if is_folder else () in wanted):
                 continue
             is_asked_for = not takes_all and any(way[0] == name for way in place.wanted)
             reason = why_not(name, rules, is_asked_for)
             if (plain := decompressed(name)) in names and (
-                takes_all or () in _after(place.wanted, plain)
+                takes_all or () in ways_after(place.wanted, plain)
             ):
                 reason = reason or COPY
             if opened and not is_folder and self._is_opened_already(f"{folder}/{name}"):
@@ -279,11 +182,11 @@ class Walk:
             is_linked = place.is_linked or has_links or (is_local and entry.is_symlink())
             if is_folder:
                 key, above = (*place.key, name), (*place.above, real)
-                inner = _Place(os.fspath(entry), key, wanted, rules, is_linked, above)
+                inner = Place(os.fspath(entry), key, wanted, rules, is_linked, above)
                 listed = (own for path, own in ahead if path == entry)
                 yield from self._walk(inner, next(listed) if entry in early else None)
             elif not is_local:
-                yield Walked(number, entry, _inode(entry.path) if has_links else "", has_links)
+                yield Walked(number, entry, inode_of(entry.path) if has_links else "", has_links)
             elif entry.is_symlink() and not os.path.exists(entry.path):
                 # Listed, so that whoever wants it reports it, instead of losing it silently.
                 yield Walked(number, File(entry.path, 0, 0))
@@ -296,7 +199,7 @@ class Walk:
 
     def _is_opened_already(self, path: str) -> bool:
         is_there = storage.is_archive(path) and storage.stat(path)
-        return bool(is_there) and _inode(path) in self._reach.opened_inodes
+        return bool(is_there) and inode_of(path) in self._reach.opened_inodes
 
     def _within(self, key: Key, found: list[tuple[str, Any]]) -> Iterable[tuple[str, Any]]:
         """A folder's entries that lie in the branch, or lead to its start."""
@@ -307,7 +210,7 @@ class Walk:
             (name, entry)
             for name, entry in found
             if self._start <= (own := (*key, name)) < self._stop
-            or (own == leading and _is_folder(entry))
+            or (own == leading and is_folder_entry(entry))
         )
 
 
@@ -326,99 +229,6 @@ def _unseen(met: Walked | OnDisk, seen: set[str]) -> list[Walked | OnDisk]:
     return [met._replace(paths=new) if isinstance(met, OnDisk) else met] if new else []
 
 
-def _unwrapped(archive: str) -> str:
-    """The folder that was packed, if the archive holds nothing else."""
-    names = [name for name in storage.children(archive) if not NO_DATA.fullmatch(name)]
-    inner = f"{archive}/{names[0]}" if len(names) == 1 and "=" not in names[0] else archive
-    return inner if storage.is_folder(inner) and not storage.stat(inner) else archive
-
-
-def _folders_in(place: _Place) -> list[_Place]:
-    # The walk itself reports a folder that cannot be listed, if it goes there.
-    with contextlib.suppress(OSError):
-        return [
-            _Place(os.fspath(entry), (*place.key, name), wanted, [], False)
-            for name, entry in _entries(place.folder, _PEEKED_FILES)
-            if _is_folder(entry) and not NO_DATA.fullmatch(name)
-            if (wanted := place.wanted if () in place.wanted else _after(place.wanted, name))
-        ]
-    return []
-
-
-@contextlib.contextmanager
-def _listing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if is_passing(error):
-            raise
-        where = os.fsdecode(error.filename or path)
-        raise SourceError(
-            f"cannot list {where}: {error.strerror or error}.\n"
-            "Check that you may read it, or leave it out of the source.",
-            {"file": where},
-        ) from None
-
-
-def shared_folder(paths: Sequence[str]) -> str:
-    """With its last slash."""
-    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
-    alike = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
-    return "".join(f"{names[0]}/" for names in alike)
-
-
-def _ways(patterns: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """`**` may also stand for no folder at all."""
-    ways: dict[tuple[str, ...], None] = {}
-    for parts in patterns:
-        ways[parts] = None
-        while parts[:1] == ("**",):
-            ways[parts := parts[1:]] = None
-    return list(ways)
-
-
-def _after(wanted: list[tuple[str, ...]], name: str) -> list[tuple[str, ...]]:
-    return _ways(
-        way if way[0] == "**" else way[1:]
-        for way in wanted
-        if way[0] == name or fnmatch.fnmatchcase(name, way[0])
-    )
-
-
-def _entries(folder: str, most_files: float = math.inf) -> list[tuple[str, Any]]:
-    """By name: a local entry, or in a store or an archive a File or a folder's path."""
-    if (members := archived.entries(folder)) is not None:
-        return members
-    if storage.is_remote(folder):
-        return objects.entries(folder, most_files)
-    found, files = [], 0
-    with os.scandir(folder) as scan:
-        for entry in scan:
-            found.append((entry.name, entry))
-            if (files := files + entry.is_file(follow_symlinks=False)) > most_files:
-                break
-    return sorted(found, key=operator.itemgetter(0))
-
-
-def _is_folder(entry: os.DirEntry[str] | File | str) -> bool:
-    if not isinstance(entry, os.DirEntry):
-        return isinstance(entry, str)
-    # A circle of links makes `is_dir` raise.
-    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
-
-
-def _inode(path: str) -> str:
-    if storage.is_on_disk(path):
-        return inode_in(os.stat(path))
-    return str(archived.shared_number(path) or "")
-
-
 def _above(path: str) -> Iterator[str]:
     while (path := storage.parent(path)).strip("/") not in ("", "gs:", "s3:"):
         yield path
-
-
-def _nothing_at(path: str, is_pattern: bool) -> SourceError:
-    if is_pattern:
-        return NoMatchError(f"nothing matches {path}. Check the pattern.", {"file": path})
-    return SourceError(f"{path} does not exist. Check the path.", {"file": path})

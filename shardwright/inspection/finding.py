@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from shardwright import storage
-from shardwright.dataset import listing
-from shardwright.dataset.listing import NoMatchError
+from shardwright.dataset import listing, reach
 from shardwright.dataset.manifest import is_dataset
+from shardwright.dataset.reach import NoMatchError
 from shardwright.dataset.table_folders import is_span
 from shardwright.errors import OutputError, SourceError, UsageError, some, suggest
 from shardwright.records import frames
@@ -95,7 +95,7 @@ def records_among(files: Sequence[File]) -> list[File]:
 
 def named_splits(paths: Sequence[str]) -> list[str | None]:
     """Each file's split, or None if the others' names tell of splits and its own does not."""
-    shared = len(listing.shared_folder(paths))
+    shared = len(reach.shared_folder(paths))
     return split_names.splits_of([path[shared:] for path in paths])
 
 
@@ -110,7 +110,7 @@ def splits_of(paths: Sequence[str]) -> list[str]:
 
 
 def shared_folder(paths: Sequence[str]) -> str:
-    return listing.shared_folder(paths).rstrip("/") or "/"
+    return reach.shared_folder(paths).rstrip("/") or "/"
 
 
 def in_split(files: Sequence[File], split: str) -> list[File]:

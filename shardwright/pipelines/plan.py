@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from shardwright.conversion import infer_schema, processes
+from shardwright.conversion import describe_units, infer_schema, processes
 from shardwright.conversion.indexed_source import read_in_parallel
 from shardwright.conversion.job_files import read_job
 from shardwright.conversion.list_files import list_files
@@ -37,8 +37,8 @@ def plan(source: Any = None, **options: Any) -> Plan:
                 yield list(pool.map(lambda one: step(reading, context, one[2]), page))
 
         selection, chunks = list_files(job)
-        found = by_page(infer_schema.describe, selection, chunks)
-        described = list(map(infer_schema.merge_described, found))
+        found = by_page(describe_units.describe, selection, chunks)
+        described = list(map(describe_units.merge_described, found))
         if job.code:
             draft, pages = plans.draft_inputs(job, selection, described)
         else:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from shardwright import storage
-from shardwright.dataset.listing import Reach, Walk
+from shardwright.dataset.listing import Walk
+from shardwright.dataset.reach import Reach
 from shardwright.errors import SourceError, some
 from shardwright.sources import registry
 from shardwright.sources.base import Listed

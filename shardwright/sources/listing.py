@@ -16,7 +16,8 @@ from shardwright import storage
 from shardwright.codecs.signatures import SOUND_SUFFIXES, SUFFIXES
 from shardwright.dataset.clutter import LeftOut, doubles
 from shardwright.dataset.file_columns import FileColumns, Walked, files_in
-from shardwright.dataset.listing import Reach, Walk
+from shardwright.dataset.listing import Walk
+from shardwright.dataset.reach import Reach
 from shardwright.dataset.table_folders import table_kind
 from shardwright.errors import SourceError, UsageError, count, some
 from shardwright.schemas import arrays, names

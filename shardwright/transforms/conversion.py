@@ -9,6 +9,7 @@ import apache_beam as beam
 from shardwright.conversion import (
     attempts,
     convert_task,
+    describe_units,
     infer_schema,
     list_files,
     order_units,
@@ -65,7 +66,7 @@ class InferSchema(Step):
             chunks
             | "Describe files"
             >> WithRanges(
-                job, infer_schema.ranges_in, infer_schema.examine_range, infer_schema.describe
+                job, describe_units.ranges_in, describe_units.examine_range, describe_units.describe
             )
             | "Draft the plan" >> Merge(self.job, _described, draft)
             | "Divide into tasks" >> Expand(job, infer_schema.divide_into_tasks)
@@ -168,7 +169,7 @@ def convert_files(files: beam.PCollection, job: Job) -> beam.PCollection:
 
 
 def _described(job: Job, context: Any, page: int, values: list[Any]) -> Any:
-    return infer_schema.merge_described(values)
+    return describe_units.merge_described(values)
 
 
 def _commit(job: Job, context: Any, pages: list[Any]) -> Any:

@@ -8,7 +8,8 @@ from shardwright import storage
 from shardwright.conversion import list_files
 from shardwright.conversion.job import unstash
 from shardwright.conversion.job_files import read_job
-from shardwright.dataset.listing import Reach, Walk
+from shardwright.dataset.listing import Walk
+from shardwright.dataset.reach import Reach
 from shardwright.sources import listing
 from shardwright.sources.units import Units
 from tests.pictures import write_files

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.conversion import (
+    describe_units,
     infer_schema,
     media_features,
     published_types,
@@ -18,8 +19,9 @@ from shardwright.conversion import (
     staging,
 )
 from shardwright.conversion.conflicts import refuse_conflicts
+from shardwright.conversion.describe_units import Described
 from shardwright.conversion.increments import changes
-from shardwright.conversion.infer_schema import Described, Discovered
+from shardwright.conversion.infer_schema import Discovered
 from shardwright.conversion.job import Job, unstash
 from shardwright.conversion.mapping.map_task import Mapped, map_task
 from shardwright.conversion.mapping.spool import MappedTask
@@ -84,7 +86,7 @@ def settle_inputs(job: Job, draft: Plan, pages: list[Discovered]) -> tuple[Plan,
         features = media_features.completed(job.source(plan.format).settle(features))
         plan = dataclasses.replace(plan, schema=Schema(features))
         if job.map_batches and job.splits_by_place:
-            extents = infer_schema.read_extents(plan.extents)
+            extents = describe_units.read_extents(plan.extents)
             plan = dataclasses.replace(plan, dealing=changes.dealing_of(job, plan, extents))
         job.watcher.begin("Mapping", plan.rows)
     return plan, [(number, 0, number) for number in task_pages]
