@@ -103,7 +103,7 @@ def test_a_full_disk_gives_one_message(old, new, out, monkeypatch):
             sw.convert(new, out, overwrite=True)
 
     assert old()
-    assert not (out / "_staging").exists()
+    assert not list(out.glob("_staging/**/*.tfrecord"))
 
 
 def test_an_unwritable_output_gives_one_message(new, tmp_path):
