@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import queue
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from shardwright.storage.paths import is_remote
 
 _BLOCK = 4 << 20
 _PAGE = 4096
+_MOST_WAITING = 6
+"""Blocks, so that the caller can hand over a whole batch and go on."""
 _spare_blocks: queue.SimpleQueue[mmap.mmap] = queue.SimpleQueue()
 
 
@@ -48,7 +51,7 @@ def create(path: str, durable: bool = True) -> Iterator[Sink]:
 
 
 class _DirectSink:
-    """Writes past the page cache, one block behind the caller.
+    """Writes past the page cache, a few blocks behind the caller.
 
     The bytes must reach the disk before publishing anyway, and filling fresh page cache costs
     several times the processor time of a direct write.
@@ -59,7 +62,7 @@ class _DirectSink:
         self._disk = disk
         self._block = _take_block()
         self._filled = 0
-        self._writing: Future[None] | None = None
+        self._writing = deque[Future[None]]()
         self._direct = False
 
     def write(self, data: Any, /) -> None:
@@ -70,9 +73,9 @@ class _DirectSink:
             rest = rest[size:]
             self._filled += size
             if self._filled == _BLOCK:
-                self._wait()
+                self._wait(_MOST_WAITING - 1)
                 self._set_direct(True)
-                self._writing = self._disk.submit(self._write_block, self._block, _BLOCK)
+                self._writing.append(self._disk.submit(self._write_block, self._block, _BLOCK))
                 self._block, self._filled = _take_block(), 0
 
     def finish(self) -> None:
@@ -81,9 +84,9 @@ class _DirectSink:
         self._set_direct(self._direct and self._filled % _PAGE == 0)
         self._write_block(self._block, self._filled)
 
-    def _wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+    def _wait(self, left: int = 0) -> None:
+        while len(self._writing) > left:
+            self._writing.popleft().result()
 
     def _set_direct(self, direct: bool) -> None:
         if direct != self._direct:

@@ -15,6 +15,7 @@ _UNUSED = (
     "apache_beam.io.gcp.bigquery",
 )
 """Optional to Beam and Numba, which spend half of their import on them."""
+_SAMPLING_MS = 10
 
 
 class Direct(Runner):
@@ -30,6 +31,7 @@ class Direct(Runner):
                     stack.enter_context(proving.in_second_process(self.threads))
                 with quiet(), process.importing(without=_UNUSED, later=["httplib2"]):
                     importlib.import_module("shardwright.transforms.conversion")
+                _hurry_beams_sampler()
             # A store's credentials may be known to the caller's process alone.
             elif verifies and staging.startswith("/") and proving.spares_the_import():
                 stack.enter_context(proving.in_second_process(self.threads, staging))
@@ -50,3 +52,10 @@ class Direct(Runner):
             )
             build(pipeline, 1)
             pipeline.run().wait_until_finish()
+
+
+def _hurry_beams_sampler() -> None:
+    """A run ends only when that thread next wakes, by default after up to 200 ms."""
+    from apache_beam.runners.worker.statesampler import StateSampler
+
+    StateSampler.__init__.__defaults__ = (_SAMPLING_MS,)
