@@ -11,10 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q shardwright
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not services"
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (services or recompiles)"
 
 service-test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m services
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "services or recompiles"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -138,6 +138,7 @@ print(len(kernels.frame.stats.cache_hits), crc_family(triple, features))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the image is for x86-64")
+@pytest.mark.recompiles
 def test_warm_kernels_load_on_another_processor(tmp_path):
     settings = dict(re.findall(r"(NUMBA_CPU_\w+)=(\S+)", DOCKERFILE))
     environment = os.environ | settings | {"NUMBA_CACHE_DIR": str(tmp_path)}

@@ -34,7 +34,9 @@ def write(elements, out, runner=FnApiRunner, flags=(), before=None, **options):
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
-@pytest.mark.parametrize("name", ["fnapi", "bundle-based", "dask"])
+@pytest.mark.parametrize(
+    "name", ["fnapi", "bundle-based", pytest.param("dask", marks=pytest.mark.services)]
+)
 def test_every_runner_writes_the_same_records(name, out, request):
     runner, flags = FnApiRunner, ["--direct_num_workers=2"]
     if name == "bundle-based":

@@ -30,6 +30,7 @@ def test_a_records_checksum_is_crc32c_at_every_length(size):
     assert framed[-4:].view("<u4")[0] == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
+@pytest.mark.recompiles
 def test_kernels_stay_in_bounds_on_a_processor_without_crc_instructions(tmp_path):
     checked = os.environ | {
         "NUMBA_BOUNDSCHECK": "1",
