@@ -1,5 +1,6 @@
 """JPEG, through a decoder that reports libjpeg's warnings. TensorFlow's hides them."""
 
+import re
 import struct
 
 import numpy as np
@@ -16,6 +17,9 @@ QUALITY = 95
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _MOST_SHRUNK_PIXELS = 1 << 22
 """The kernel needs about 30 bytes for each."""
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_MOST_SPARE_BYTES = 7
+"""Webcams round a frame up with whatever their buffer held."""
 _STRAY = "JPEG with stray bytes"
 
 
@@ -81,6 +85,17 @@ class Jpeg(Raster):
             (f for f in (8, 4, 2) if height >= least_height * f and width >= least_width * f), 1
         )
         size = -(-height // factor), -(-width // factor)
+        pixels = self._colours(size)
+        if pixels.shape[:2] == self.size or not (height % factor or width % factor):
+            return pixels
+        import cv2
+
+        # The last row and column stand for fewer pixels, so the size alone would squeeze the rest.
+        down, across = factor * least_height / height, factor * least_width / width
+        pixels = cv2.resize(pixels, None, fx=across, fy=down, interpolation=cv2.INTER_AREA)
+        return np.atleast_3d(pixels)[:least_height, :least_width]
+
+    def _colours(self, size: Size) -> Array:
         if self._components != 4:
             return self._decode("GRAY" if self.channels == 1 else "RGB", size)
         self.repairs.append("CMYK turned into RGB")
@@ -120,8 +135,10 @@ class Jpeg(Raster):
             try:
                 return decode(tidy)
             except ValueError as error:
-                if "extraneous bytes before marker 0xd9" not in str(error):
+                if not (left := _LEFT_OVER.search(str(error))):
                     raise self._refusal(str(error)) from None
+            if not _is_padding(tidy, int(left[1])):
+                raise self.damaged(f"its pixels end {left[1]} bytes before their data") from None
             return decode(tidy, strict=False)
         if not self._has_extras and not self.data.endswith(END):
             self.repairs.append(_STRAY)
@@ -159,6 +176,12 @@ class Jpeg(Raster):
         if "premature end" in error.lower():
             return BadValueError("is a truncated JPEG: part of its data is missing; replace it")
         return self.damaged(error.rpartition("(): ")[2])
+
+
+def _is_padding(data: bytes, left_over: int) -> bool:
+    """Zeros or text. Damage that makes the decoder lose its place leaves coded pixels instead."""
+    end = data.find(END, jpeg_headers.segments(data)[-1][2])
+    return left_over <= _MOST_SPARE_BYTES or data[end - left_over : end].isascii()
 
 
 def encode(pixels: Array) -> bytes:

@@ -215,3 +215,32 @@ def test_a_mask_keeps_its_indices_and_blends_none(format):
     assert np.array_equal(raw(content, Mask, channels=1, resize=4)[..., 0], indices[1::3, 1::3])
     turned = raw(content, Mask, channels=1, dtype="uint16", rotate=20, fill=255)
     assert set(turned.flat) == {0, 3, 7, 255}
+
+
+@pytest.mark.parametrize("side", [256, 257, 263, 130])
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_shrinking_keeps_an_edge_in_its_place_whatever_the_side(side, mode):
+    pixels = np.zeros((side, side), np.uint8)
+    pixels[-33:], pixels[:, -50:] = 255, 255
+    image = PIL.Image.fromarray(pixels)
+    image.convert(mode).save(file := io.BytesIO(), "JPEG", quality=98, progressive=True)
+
+    made = prepared(file.getvalue(), resize=32, format="raw").value
+
+    assert made.shape == (32, 32, 3)
+    white = made[:, 0, 0].sum() / 255, made[0, :, 0].sum() / 255
+    assert white == pytest.approx((33 * 32 / side, 50 * 32 / side), abs=0.2)
+
+
+def test_a_jpeg_whose_decoder_lost_its_place_is_refused_but_padding_is_not():
+    PIL.Image.fromarray(noise(21, 21)).resize((256, 256)).save(file := io.BytesIO(), "JPEG")
+    whole, refused = file.getvalue(), 0
+    for at in range(1000, len(whole) - 1000, 97):
+        try:
+            prepared(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        except BadValueError as error:
+            refused += "bytes before their data" in str(error)
+
+    assert refused > 5
+    for padding in (bytes(300), b"\xc3\x91\x85" * 3):
+        assert set(prepared(whole[:-2] + padding + END).repairs) <= {"JPEG with stray bytes"}
