@@ -27,11 +27,10 @@ from shardwright.schemas.documents import Compression
 from shardwright.schemas.features.base import Proven
 from shardwright.schemas.layout import Leaf, leaves, mask_name
 from shardwright.schemas.schema import Schema
-from shardwright.storage.threads import map_ahead
 
 _MOST_COPIED_BYTES = 512 << 20
 _LONG_STRING = 1 << 10
-_AHEAD_BYTES = 64 << 20
+_HUGE_BYTES = 64 << 20
 _BUFFER_BYTES = 256 << 10
 _building = threading.Lock()
 _huge_records = threading.Semaphore(max(1, (os.cpu_count() or 1) // 2))
@@ -79,16 +78,12 @@ class Verifier:
         proven = None if claim.thorough else Proven(set(), claim.is_intact)
         differences: list[str | None] = []
         batch_size = max(1, min(16384, arrays.batch_bytes(len(self._leaves)) // claim.record_bytes))
-        batch_bytes = batch_size * claim.record_bytes
-        # Threads of its own, so that no core waits for the last shard. Each holds two batches.
-        threads = min(2, _AHEAD_BYTES // (3 * batch_bytes))
-        turn = contextlib.nullcontext() if batch_bytes <= _AHEAD_BYTES else _huge_records
+        is_huge = batch_size * claim.record_bytes > _HUGE_BYTES
+        turn = _huge_records if is_huge else contextlib.nullcontext()
         try:
             with turn, tf.device("CPU"), self._batches(file, batch_size) as batches:
-                each = (
-                    map_ahead(self._read, batches, threads) if threads else map(self._read, batches)
-                )
-                for columns, hashes in each:
+                # On this thread alone: a batch that moves between cores costs more than it saves.
+                for columns, hashes in map(self._read, batches):
                     size = hashes.shape[1]
                     found.add(hashes)
                     for index, proof in self._proofs.items():
@@ -122,9 +117,8 @@ class Verifier:
     def _read(self, serialized: Any) -> tuple[list[Column], arrays.Array]:
         """A batch's columns, and their hashes."""
         size = len(serialized)
-        with runtime.tensorflow().device("CPU"):
-            parsed = zip(self._parse(serialized), self._leaves, strict=True)
-            columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
+        parsed = zip(self._parse(serialized), self._leaves, strict=True)
+        columns = [_column(tensors, leaf, size) for tensors, leaf in parsed]
         return columns, digests.hash_records(columns, self._leaves, size)
 
     @contextlib.contextmanager

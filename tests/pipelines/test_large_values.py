@@ -30,7 +30,7 @@ def test_the_sample_for_media_ends_at_its_limit_in_bytes(tmp_path, monkeypatch):
 def test_long_strings_are_compared_without_reading_ahead(tmp_path, out, monkeypatch):
     pairs = [[b"a" * 5000 + b"\0", b""], [b"c" * 3000, b"d" * 4000]]
     source = write_parquet(tmp_path / "0.parquet", {"pair": pairs})
-    monkeypatch.setattr(verification, "_AHEAD_BYTES", 0)
+    monkeypatch.setattr(verification, "_HUGE_BYTES", 0)
     assert sw.convert(source, out).verified
 
     write = parts.Encoder.write
